@@ -1,0 +1,33 @@
+"""Rejax's PPO on the same work, with its evaluation switched off."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import rejax
+from serve import serve
+
+
+def prepare(
+    env: str, steps: int, seeds: int, num_envs: int, rollout_steps: int, epochs: int, minibatches: int
+) -> Callable[[], Any]:
+    agent = rejax.PPO.create(
+        env=env,
+        agent_kwargs={"hidden_layer_sizes": (64, 64), "activation": "tanh"},
+        num_envs=num_envs,
+        num_steps=rollout_steps,
+        num_epochs=epochs,
+        num_minibatches=minibatches,
+        max_grad_norm=0.5,
+        total_timesteps=steps,
+        eval_freq=steps,
+        skip_initial_evaluation=True,
+    ).replace(eval_callback=lambda *_: ())
+    keys = jax.random.split(jax.random.PRNGKey(0), seeds)
+    run, key = (agent.train, keys[0]) if seeds == 1 else (jax.vmap(agent.train), keys)
+    compiled = jax.jit(run)
+    return lambda: jax.block_until_ready(compiled(key))
+
+
+if __name__ == "__main__":
+    serve(prepare)

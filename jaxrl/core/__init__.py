@@ -1,0 +1,1 @@
+"""Spaces, records and protocols."""

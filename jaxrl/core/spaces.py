@@ -1,0 +1,161 @@
+"""What observations and actions look like. Spaces are immutable and compare by value."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxrl.core.checks import as_count
+from jaxrl.core.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Discrete:
+    """The `n` integers from `start`."""
+
+    n: int
+    start: int = 0
+
+    shape = ()
+    dtype = np.dtype(np.int32)
+
+    def __post_init__(self) -> None:
+        vars(self).update(n=as_count("Discrete's n", self.n), start=int(self.start))
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The number of choices in each entry."""
+        return (self.n,)
+
+
+class _ArraySpace:
+    """Compares by `_key`, since arrays neither hash nor compare to one boolean."""
+
+    _key: tuple[Any, ...]
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and self._key == other._key
+
+
+class MultiDiscrete(_ArraySpace):
+    """Integer arrays whose entry `i` is one of the `nvec[i]` integers from `start[i]`."""
+
+    dtype = np.dtype(np.int32)
+
+    def __init__(self, nvec: Any, start: Any = 0) -> None:
+        self.shape = np.shape(nvec)
+        self.sizes = tuple(as_count("each of MultiDiscrete's nvec", n) for n in np.ravel(nvec))
+        self.nvec = np.reshape(self.sizes, self.shape)
+        self.start = np.broadcast_to(np.array(start, np.int32), self.shape)
+        self._key = (self.shape, self.sizes, self.start.tobytes())
+
+    def __repr__(self) -> str:
+        start = f", start={self.start.tolist()}" if self.start.any() else ""
+        return f"MultiDiscrete({self.nvec.tolist()}{start})"
+
+
+class Box(_ArraySpace):
+    """Arrays between `low` and `high`, which may be infinite. 64-bit dtypes become 32-bit."""
+
+    def __init__(
+        self, low: Any, high: Any, shape: Iterable[int] | None = None, dtype: Any = np.float32
+    ) -> None:
+        shape = np.broadcast_shapes(np.shape(low), np.shape(high)) if shape is None else shape
+        self.shape = tuple(int(size) for size in np.atleast_1d(np.asarray(shape)))
+        dtype = np.dtype(dtype)
+        self.dtype = np.dtype(f"{dtype.kind}4") if dtype.itemsize > 4 else dtype
+        try:
+            with np.errstate(over="ignore"):
+                self.low, self.high = (
+                    np.broadcast_to(np.array(bound, np.float32), self.shape) for bound in (low, high)
+                )
+        except ValueError:
+            raise InputError(
+                f"Box's bounds have shapes {np.shape(low)} and {np.shape(high)}; "
+                f"they must broadcast to its shape {self.shape}."
+            ) from None
+        if not np.all(self.low <= self.high):
+            raise InputError(f"Box's low must not exceed its high; got {low} and {high}.")
+        self._key = (self.shape, self.dtype, (self.low + 0).tobytes(), (self.high + 0).tobytes())
+
+    @property
+    def bounded(self) -> np.ndarray:
+        """Which entries have two real bounds. Many environments write the largest float for none."""
+        return (self.low > -1e30) & (self.high < 1e30)
+
+    def __repr__(self) -> str:
+        low, high = (
+            f"{x.flat[0]:g}" if np.ptp(np.nan_to_num(x).astype(float)) == 0 else str(x)
+            for x in (self.low, self.high)
+        )
+        return f"Box({low}, {high}, {self.shape}, {self.dtype})"
+
+
+@dataclasses.dataclass(frozen=True)
+class Dict:
+    """Dictionaries of observations."""
+
+    spaces: Mapping[str, "Space"]
+
+    def __post_init__(self) -> None:
+        vars(self)["spaces"] = {name: as_space(self.spaces[name]) for name in sorted(self.spaces)}
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.spaces.items()))
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuple:
+    """Tuples of observations."""
+
+    spaces: tuple["Space", ...]
+
+    def __post_init__(self) -> None:
+        vars(self)["spaces"] = tuple(map(as_space, self.spaces))
+
+
+ArraySpace = Discrete | MultiDiscrete | Box
+Space = ArraySpace | Dict | Tuple
+
+_CONVERTERS: dict[str, Callable[[Any], Space]] = {
+    "Discrete": lambda space: Discrete(space.n, getattr(space, "start", 0)),
+    "MultiDiscrete": lambda space: MultiDiscrete(space.nvec, getattr(space, "start", 0)),
+    "MultiBinary": lambda space: MultiDiscrete(np.full(space.shape, 2)),
+    "Box": lambda space: Box(space.low, space.high, space.shape, space.dtype),
+    "Dict": lambda space: Dict(space.spaces),
+    "Tuple": lambda space: Tuple(space.spaces),
+}
+
+
+def as_space(space: Any) -> Space:
+    """Our form of one of our own, gymnax's or Gymnasium's spaces."""
+    if isinstance(space, Space):
+        return space
+    for base in type(space).__mro__:
+        if base.__name__ in _CONVERTERS:
+            return _CONVERTERS[base.__name__](space)
+    raise InputError(
+        f"The space {space!r} is not supported. Wrap the environment so that it uses "
+        f"{', '.join(_CONVERTERS)}."
+    )
+
+
+def map_space(fn: Callable[..., Any], space: Space, *values: Any) -> Any:
+    """Apply `fn(array_space, *parts)` to each array of `values`, keeping the space's nesting."""
+    if isinstance(space, Dict):
+        for value in values:
+            if not isinstance(value, Mapping) or space.spaces.keys() - value.keys():
+                got = f"keys {list(value)}" if isinstance(value, Mapping) else type(value).__name__
+                raise InputError(f"obs must be a dict with keys {list(space.spaces)}; got {got}.")
+        parts = space.spaces.items()
+        return {name: map_space(fn, part, *(v[name] for v in values)) for name, part in parts}
+    if isinstance(space, Tuple):
+        for value in values:
+            if not hasattr(value, "__len__") or len(value) != len(space.spaces):
+                raise InputError(f"obs must be a tuple of {len(space.spaces)}; got {value!r}.")
+        return tuple(map_space(fn, *parts) for parts in zip(space.spaces, *values, strict=True))
+    return fn(space, *values)

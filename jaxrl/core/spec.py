@@ -1,0 +1,155 @@
+"""An environment's spaces and agents."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxrl.core.errors import InputError
+from jaxrl.core.spaces import ArraySpace, Box, Discrete, MultiDiscrete, Space, as_space, map_space
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvSpec:
+    """What an agent must know about an environment.
+
+    Attributes:
+        observation: One agent's observation space. gymnax's and Gymnasium's are converted.
+        action: One agent's action space: Discrete, MultiDiscrete or a Box of floats.
+        agents: The names of a team, in the order of its array axis; empty for a single agent.
+        state: The space of `Observation.state`, if the environment gives one.
+        cooperative: Whether the agents' summed reward is what all of them should maximise.
+        members: Each agent's own (observation, action) spaces where they differ; see `of_team`.
+    """
+
+    observation: Space
+    action: ArraySpace
+    _: dataclasses.KW_ONLY
+    agents: tuple[str, ...] = ()
+    state: Space | None = None
+    cooperative: bool = False
+    members: tuple[tuple[Space, ArraySpace], ...] = ()
+
+    def __post_init__(self) -> None:
+        vars(self).update(
+            observation=as_space(self.observation),
+            action=_as_action_space(self.action),
+            agents=tuple(self.agents),
+            state=None if self.state is None else as_space(self.state),
+        )
+
+    @classmethod
+    def of_team(cls, spaces: Mapping[str, tuple[Any, Any]], **more: Any) -> Self:
+        """The spec for `{agent: (observation space, action space)}`.
+
+        Unequal observations are flattened and zero-padded. Unequal actions are padded and masked.
+        """
+        members = tuple((as_space(obs), _as_action_space(act)) for obs, act in spaces.values())
+        observations, actions = zip(*members, strict=True)
+        observation, action = members[0]
+        if len(set(observations)) > 1:
+            observation = Box(-np.inf, np.inf, (max(map(flat_size, observations)),))
+        if len(set(actions)) > 1:
+            action = _padded_action_space(actions)
+        members = members if len(set(members)) > 1 else ()
+        return cls(observation, action, agents=tuple(spaces), members=members, **more)
+
+    @property
+    def team_shape(self) -> tuple[int, ...]:
+        """The agent axis: `(agents,)`, or `()` for a single agent."""
+        return (len(self.agents),) if self.agents else ()
+
+    @property
+    def continuous(self) -> bool:
+        """Whether actions are real numbers."""
+        return isinstance(self.action, Box)
+
+    @property
+    def choices(self) -> tuple[int, ...]:
+        """The number of choices in each entry of a discrete action."""
+        return () if isinstance(self.action, Box) else self.action.sizes
+
+    @cached_property
+    def action_size(self) -> int:
+        """The width of an actor's output, and of a mask."""
+        return flat_size(self.action)
+
+    @cached_property
+    def action_used(self) -> np.ndarray | None:
+        """`[agent, action_size]`, False at padding; None if all agents have the same actions."""
+        if all(action == self.action for _, action in self.members):
+            return None
+        used = np.zeros((len(self.agents), self.action_size), bool)
+        starts = np.cumsum((0, *self.choices))
+        for row, (_, action) in zip(used, self.members, strict=True):
+            sizes = (flat_size(action),) if isinstance(action, Box) else action.sizes
+            for start, size in zip(starts, sizes, strict=False):
+                row[start : start + size] = True
+        return used
+
+    @cached_property
+    def action_box(self) -> Box:
+        """The bounds of continuous actions as `[(agent), action_size]`; both are 0 at padding."""
+        assert isinstance(self.action, Box)
+        if self.action_used is None:
+            return Box(self.action.low.ravel(), self.action.high.ravel())
+        low, high = np.zeros((2, *self.action_used.shape))
+        boxes = [action for _, action in self.members if isinstance(action, Box)]
+        low[self.action_used] = np.concatenate([box.low.ravel() for box in boxes])
+        high[self.action_used] = np.concatenate([box.high.ravel() for box in boxes])
+        return Box(low, high)
+
+
+def check_compatible(trained: EnvSpec, given: EnvSpec) -> None:
+    """Refuse an environment that a policy for `trained` cannot act in."""
+
+    def outline(spec: EnvSpec) -> Any:
+        def part(space: ArraySpace) -> Any:  # bounds on observations do not bind a policy
+            return space.shape if isinstance(space, Box) else space
+
+        members = spec.members or ((spec.observation, spec.action),) * max(len(spec.agents), 1)
+        return bool(spec.agents), [(map_space(part, obs), action) for obs, action in members]
+
+    def words(spec: EnvSpec) -> str:
+        team = f"{len(spec.agents)} agents with " if spec.agents else ""
+        return f"{team}observations {spec.observation} and actions {spec.action}"
+
+    if outline(trained) != outline(given):
+        raise InputError(f"The policy is for {words(trained)}, but env has {words(given)}.")
+
+
+def flat_size(space: Space) -> int:
+    """The width of an element once it is flattened, with discrete entries one-hot."""
+
+    def size(part: ArraySpace) -> int:
+        return math.prod(part.shape) if isinstance(part, Box) else sum(part.sizes)
+
+    return sum(jax.tree.leaves(map_space(size, space)))
+
+
+def _as_action_space(space: Any) -> ArraySpace:
+    space = as_space(space)
+    if isinstance(space, ArraySpace) and (not isinstance(space, Box) or space.dtype.kind == "f"):
+        return space
+    raise InputError(
+        f"The action space {space!r} is not supported. Wrap the environment so that its actions "
+        "are Discrete, MultiDiscrete or a Box of floats."
+    )
+
+
+def _padded_action_space(actions: tuple[Any, ...]) -> ArraySpace:
+    boxes = [isinstance(action, Box) for action in actions]
+    if all(boxes):
+        return Box(-np.inf, np.inf, (max(map(flat_size, actions)),))
+    if any(boxes):
+        raise InputError(
+            f"The agents' actions must be all discrete or all continuous; got {actions}. "
+            "Wrap the environment so that they are of one kind."
+        )
+    sizes = [max(n) for n in itertools.zip_longest(*(a.sizes for a in actions), fillvalue=1)]
+    return Discrete(sizes[0]) if len(sizes) == 1 else MultiDiscrete(sizes)

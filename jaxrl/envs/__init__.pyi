@@ -1,0 +1,1 @@
+from .gymnax_adapter import from_gymnax as from_gymnax

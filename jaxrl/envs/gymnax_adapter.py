@@ -1,0 +1,89 @@
+"""gymnax environments behind our protocol."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from jaxrl.core.checks import is_traced
+from jaxrl.core.errors import InputError
+from jaxrl.core.records import TimeStep
+from jaxrl.core.spec import EnvSpec
+from jaxrl.core.static import Static
+
+# The step counter and its limit, as gymnax before 1.0 and Craftax name them.
+_CLOCKS = (("time", "max_steps_in_episode"), ("timestep", "max_timesteps"))
+
+
+class GymnaxEnv(struct.PyTreeNode):
+    """A gymnax environment. Its `params` are leaves, so a new value does not recompile."""
+
+    params: Any
+    env: Static = struct.field(pytree_node=False)
+    spec: EnvSpec = struct.field(pytree_node=False)
+    name: str | None = struct.field(pytree_node=False, default=None)
+
+    def reset(self, key: jax.Array) -> tuple[Any, Any]:
+        """The state and observation that start an episode."""
+        obs, state = self.env.reset(key, self.params)
+        return state, obs
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
+        """One step. After an episode's last, the state is fit only to be replaced by `reset`'s."""
+        from gymnax.environments.bsuite.discounting_chain import DiscountingChain
+        from gymnax.environments.environment import Environment
+
+        env, arguments = self.env.wrapped, (key, state, action, self.params)
+        if getattr(type(env), "step", None) is Environment.step:
+            # The stock `step` adds only a reset, which the collector draws more cheaply.
+            obs, state, reward, terminated, _ = env.step_env(*arguments)
+            truncated = env.is_truncated(state, self.params)
+        elif len(result := env.step(*arguments)) == 6:
+            _, state, reward, terminated, truncated, info = result
+            if "final_observation" not in info:
+                raise InputError(
+                    f"{type(env).__name__}.step must put the observation from before any reset "
+                    "in info['final_observation']."
+                )
+            obs = info["final_observation"]
+        else:
+            return self._step_with_one_flag(result, arguments)
+        if isinstance(env, DiscountingChain):  # its time limit is the task's own end
+            terminated = terminated | truncated
+        return state, TimeStep(obs, reward, terminated, truncated)
+
+    def _step_with_one_flag(self, result: Any, arguments: Any) -> tuple[Any, TimeStep]:
+        """Older environments return one `done`, and hide the last observation behind a reset."""
+        _, state, reward, _, info = result
+        if {"final_observation", "terminated", "truncated"} <= info.keys():
+            flags = info["terminated"], info["truncated"]
+            return state, TimeStep(info["final_observation"], reward, *flags)
+        if not hasattr(type(self.env.wrapped), "step_env"):
+            raise InputError(
+                f"{type(self.env.wrapped).__name__}.step returns one `done` and has no `step_env`, "
+                "so an episode's last observation is lost. Pass the environment without wrappers."
+            )
+        obs, state, reward, done, _ = self.env.step_env(*arguments)
+        late = jnp.bool_(False)
+        for clock, limit in _CLOCKS:
+            if hasattr(state, clock) and hasattr(self.params, limit):
+                late |= getattr(state, clock) >= getattr(self.params, limit)
+        return state, TimeStep(obs, reward, done & ~late, done & late)
+
+
+def from_gymnax(env: Any, params: Any = None) -> GymnaxEnv:
+    """Adapt a gymnax environment, wrapped or not. `params` defaults to `env.default_params`."""
+    if not hasattr(env, "default_params"):
+        raise InputError(
+            f"env must be a gymnax environment; got {type(env).__name__}. "
+            "gymnax.make returns two things: write from_gymnax(*gymnax.make(name))."
+        )
+    with jax.ensure_compile_time_eval():
+        params = known = env.default_params if params is None else params
+        if is_traced(params):  # observation bounds only scale images, so the defaults' will do
+            known = jax.tree.map(lambda p, d: d if is_traced(p) else p, params, env.default_params)
+        action = env.action_space(params)
+        if is_traced(list(vars(action).values())):
+            raise InputError("params that set the action space cannot be traced. Keep them fixed.")
+        return GymnaxEnv(params, Static(env), EnvSpec(env.observation_space(known), action))

@@ -1,0 +1,1 @@
+"""Training with side effects, and tuned settings."""

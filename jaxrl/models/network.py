@@ -1,0 +1,73 @@
+"""A torso with a linear head, for one agent or for each of a team."""
+
+import dataclasses
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core.errors import InputError
+from jaxrl.models.torsos import MLP, dense, new_layer
+from jaxrl.ops.minibatch import merge_leading, split_leading
+
+
+@dataclasses.dataclass(frozen=True)
+class Network:
+    """Maps `[batch, (agent), ...]` to `outputs` numbers for each.
+
+    Attributes:
+        agents: The length of the agent axis, or 0 if there is none.
+        shared: Whether the agents use one set of weights, or one each.
+    """
+
+    torso: nn.Module
+    outputs: int
+    agents: int = 0
+    shared: bool = False
+
+    def init(self, key: jax.Array, inputs: Any, head_scale: float = 1.0) -> Any:
+        """Fresh parameters, with a leading agent axis unless they are shared."""
+
+        def one(key: jax.Array, inputs: Any) -> Any:
+            torso_key, head_key = jax.random.split(key)
+            features, variables = self.torso.init_with_output(torso_key, inputs)
+            self._check(inputs, features, variables)
+            head = new_layer(head_key, features.shape[-1], self.outputs, head_scale)
+            return {"torso": variables.get("params", {}), "head": head}
+
+        if not isinstance(self.torso, MLP):
+            # Another's initialisers may call LAPACK, which can deadlock when batched.
+            one = jax.custom_batching.sequential_vmap(one)
+        if not self.agents:
+            return one(key, inputs)
+        if self.shared:
+            return one(key, merge_leading(inputs))
+        return jax.vmap(one, (0, 1))(jax.random.split(key, self.agents), inputs)
+
+    def apply(self, params: Any, inputs: Any) -> tuple[jax.Array, jax.Array]:
+        """The outputs, and the torso's features."""
+
+        def one(params: Any, inputs: Any) -> Any:
+            features: Any = self.torso.apply({"params": params["torso"]}, inputs)
+            return dense(params["head"], features.T).T, features
+
+        if not self.agents:
+            return one(params, inputs)
+        if self.shared:
+            batch = len(jax.tree.leaves(inputs)[0])
+            return split_leading(one(params, merge_leading(inputs)), (batch, self.agents))
+        return jax.vmap(one, (0, 1), 1)(params, inputs)
+
+    def _check(self, inputs: Any, features: Any, variables: Any) -> None:
+        name, batch = type(self.torso).__name__, len(jax.tree.leaves(inputs)[0])
+        if not isinstance(features, jax.Array) or features.shape[:-1] != (batch,):
+            raise InputError(
+                f"The torso {name} must return one [batch, features] array; for inputs of shape "
+                f"{jax.tree.map(jnp.shape, inputs)} it returned {jax.tree.map(jnp.shape, features)}."
+            )
+        if others := sorted(variables.keys() - {"params"}):
+            raise InputError(
+                f"The torso {name} keeps {others} beside its parameters, and those would never be "
+                "updated. Use layers without state, such as LayerNorm for BatchNorm."
+            )

@@ -1,0 +1,92 @@
+"""The built-in torsos. A torso maps a batch of encoded observations to `[batch, features]`."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+
+@jax.custom_jvp
+def _tanh(x: jax.Array) -> jax.Array:
+    return jnp.tanh(x)
+
+
+# JAX's own rule keeps a second array per layer for the backward pass.
+_tanh.defjvps(lambda tangent, y, _: tangent * (1 - y * y))
+
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "tanh": _tanh,
+    "relu": nn.relu,
+    "silu": nn.silu,
+}
+
+
+def new_layer(key: jax.Array, inputs: int, outputs: int, scale: float) -> dict[str, jax.Array]:
+    """Parameters for `dense`: an orthogonal `[outputs, inputs]` kernel and a zero bias."""
+    basis = _orthonormal_rows(key, min(inputs, outputs), max(inputs, outputs))
+    kernel = scale * (basis if outputs <= inputs else basis.T)
+    return {"kernel": kernel, "bias": jnp.zeros(outputs, jnp.float32)}
+
+
+def dense(layer: dict[str, jax.Array], x: jax.Array) -> jax.Array:
+    """A linear layer on `[features, batch]`.
+
+    With the batch last, XLA's CPU back end has a fast kernel for all three products of a gradient
+    step, and vectorises over the batch however few the features.
+    """
+    return _dense(layer["kernel"], layer["bias"], x)
+
+
+@jax.custom_vjp
+def _dense(kernel: jax.Array, bias: jax.Array, x: jax.Array) -> jax.Array:
+    return kernel @ x + bias[:, None]
+
+
+def _dense_backward(kept: Any, g: jax.Array) -> Any:
+    kernel, x = kept
+    return jnp.einsum("ob,ib->oi", g, x), g.sum(1), kernel.T @ g
+
+
+_dense.defvjp(lambda kernel, bias, x: (_dense(kernel, bias, x), (kernel, x)), _dense_backward)
+
+
+@partial(jax.jit, static_argnums=(1, 2))
+def _orthonormal_rows(key: jax.Array, rows: int, columns: int) -> jax.Array:
+    """Modified Gram-Schmidt on Gaussian rows.
+
+    JAX's own initialiser calls LAPACK, and several such calls under `vmap` deadlock jaxlib 0.10.
+    """
+
+    def eliminate(i: jax.Array, x: jax.Array) -> jax.Array:
+        unit = x[i] * lax.rsqrt(jnp.sum(x[i] ** 2))
+        index = jnp.arange(rows)[:, None]
+        along = jnp.where(index > i, jnp.sum(x * unit, axis=1, keepdims=True), 0)
+        return jnp.where(index == i, unit, x - along * unit)
+
+    return lax.fori_loop(0, rows, eliminate, jax.random.normal(key, (rows, columns), jnp.float32))
+
+
+def flatten(inputs: Any) -> jax.Array:
+    """A batch of arrays, or of dicts of arrays, as one `[batch, width]` array."""
+    parts = [x.reshape(len(x), math.prod(x.shape[1:])) for x in jax.tree.leaves(inputs)]
+    return jnp.concatenate(parts, axis=1)
+
+
+class MLP(nn.Module):
+    """Dense layers over the flattened observation."""
+
+    hidden: tuple[int, ...] = (64, 64)
+    activation: str = "tanh"
+
+    @nn.compact
+    def __call__(self, inputs: Any) -> jax.Array:
+        x = flatten(inputs).T
+        for i, width in enumerate(self.hidden):
+            layer = self.param(f"layer_{i}", new_layer, len(x), width, 2**0.5)
+            x = ACTIVATIONS[self.activation](dense(layer, x))
+        return x.T

@@ -1,0 +1,66 @@
+"""Advantage normalisation."""
+
+import math
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core.checks import as_array, check_range
+from jaxrl.core.errors import InputError, check_choice
+from jaxrl.ops.moments import mean
+from jaxrl.ops.trajectory import floats
+
+MODES = ("safe", "standard", "center", "none")
+
+
+def normalize_advantages(
+    advantages: Any,
+    *,
+    mode: str = "safe",
+    eps: float = 1e-8,
+    where: Any = None,
+    axis_name: str | None = None,
+) -> jax.Array:
+    """Normalise over the whole of the batch given.
+
+    Args:
+        advantages: An array of any shape.
+        mode: "none"; "center" subtracts the mean; "standard" then divides by `std + eps`;
+            "safe" divides by `std` only if it is at least `eps`, and clips the result to +-10.
+        eps: The spread below which advantages count as constant.
+        where: Which entries count. The others come back as 0.
+        axis_name: A `shard_map` or `vmap` axis that the batch is spread over.
+    """
+    check_choice("mode", mode, MODES)
+    check_range("eps", eps, 0, math.inf)
+    advantages = as_array("advantages", advantages)
+    if not advantages.size:
+        raise InputError(f"advantages must not be empty; got shape {advantages.shape}.")
+    if where is not None and (where := as_array("where", where)).shape != advantages.shape:
+        raise InputError(
+            f"where has shape {where.shape} but advantages has shape {advantages.shape}. "
+            "Give them the same shape."
+        )
+    return _normalize(advantages, eps, where, mode=mode, axis_name=axis_name)
+
+
+@partial(jax.jit, static_argnames=("mode", "axis_name"))
+def _normalize(x: jax.Array, eps: Any, where: Any, *, mode: str, axis_name: Any) -> jax.Array:
+    (x,) = floats(x)
+    where = None if where is None else where.astype(bool)
+    average = partial(mean, where=where, axis_name=axis_name)
+    if mode != "none":
+        # The second pass removes the first's rounding error, which division would blow up.
+        x -= average(x)
+        x -= average(x)
+    if mode in ("standard", "safe"):
+        variance = average(jnp.square(x))
+        spread = variance > 0
+        std = jnp.sqrt(jnp.where(spread, variance, 1))  # sqrt has no gradient at 0
+        if mode == "standard":
+            x /= jnp.where(spread, std + eps, 1)
+        else:
+            x = jnp.clip(x / jnp.where(std >= eps, std, 1), -10, 10)
+    return x if where is None else jnp.where(where, x, 0)

@@ -1,0 +1,106 @@
+"""The backward recurrence under every estimator: `y[t] = offset[t] + decay[t] * y[t + 1]`."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+SCHEDULES = ("auto", "sequential", "blocked")
+_BLOCK = 8
+
+
+class Steps(NamedTuple):
+    """Affine maps from a later value to an earlier one, with time on the first axis.
+
+    `cut` drops the later value by selection, since a zero decay would let a NaN through.
+    `decay` may be a scalar.
+    """
+
+    offset: jax.Array
+    decay: jax.Array
+    cut: jax.Array
+
+    def apply(self, later: jax.Array) -> jax.Array:
+        """The earlier value."""
+        return self.offset + jnp.where(self.cut, 0, self.decay * later)
+
+    def before(self, later: "Steps") -> "Steps":
+        """The one map that spans these steps and the `later` ones."""
+        return Steps(self.apply(later.offset), self.decay * later.decay, self.cut | later.cut)
+
+
+def solve(steps: Steps, schedule: str) -> jax.Array:
+    """Every `y[t]`, where `y` is zero beyond the last step."""
+    if schedule != "auto":
+        return _sequential(steps) if schedule == "sequential" else _blocked(steps)
+    # A lone trajectory has no row to vectorise over; under vmap its rows would be strided.
+    lone = math.prod(steps.offset.shape[1:]) == 1
+    return lax.platform_dependent(steps, cpu=_blocked if lone else _sequential, default=_blocked)
+
+
+def solve_window(steps: Steps, n: int, beyond: jax.Array) -> jax.Array:
+    """Each `y[t]` from at most `n` steps, with `beyond[u]` standing for the value after step `u`.
+
+    A bounded window needs no scan: log2(n) doublings of the maps cover it. The last step must cut.
+    """
+    steps = steps._replace(decay=jnp.broadcast_to(steps.decay, steps.offset.shape))
+    total, span = steps, 1
+    for bit in f"{n:b}"[1:]:
+        total = total.before(jax.tree.map(partial(_ahead, by=span), total))
+        span *= 2
+        if bit == "1":
+            total = total.before(jax.tree.map(partial(_ahead, by=span), steps))
+            span += 1
+    return total.apply(_ahead(beyond, n - 1))
+
+
+def _ahead(x: jax.Array, by: int) -> jax.Array:
+    return lax.pad(x, jnp.zeros((), x.dtype), [(-by, by, 0)] + [(0, 0, 0)] * (x.ndim - 1))
+
+
+def _sequential(steps: Steps) -> jax.Array:
+    """One row at a time, in place, which spares the CPU a pass to clear an output buffer."""
+    length = len(steps.offset)
+
+    def body(carry: tuple[jax.Array, ...], _: None) -> tuple[tuple[jax.Array, ...], None]:
+        t, later, rows = carry  # t is unsigned, so no code is emitted to wrap it
+        step = jax.tree.map(lambda x: x[t] if x.ndim else x, steps._replace(offset=rows))
+        y = step.apply(later)
+        return (t - 1, y, lax.dynamic_update_index_in_dim(rows, y, t, 0)), None
+
+    start = (jnp.uint32(length - 1), jnp.zeros_like(steps.offset[0]), steps.offset)
+    return lax.scan(body, start, length=length, reverse=True)[0][2]
+
+
+def _blocked(steps: Steps) -> jax.Array:
+    """Merge blocks of time into single steps, solve those, then fill all blocks at once.
+
+    On an accelerator each trip of a scan launches kernels; this takes O(log T) launches.
+    """
+    length, *batch = steps.offset.shape
+    if length <= _BLOCK:
+
+        def body(later: jax.Array, step: Steps) -> tuple[jax.Array, jax.Array]:
+            y = step.apply(later)
+            return y, y
+
+        steps = steps._replace(decay=jnp.broadcast_to(steps.decay, steps.offset.shape))
+        return lax.scan(body, jnp.zeros_like(steps.offset[0]), steps, reverse=True, unroll=True)[1]
+
+    blocks = -(-length // _BLOCK)
+    padding = [(0, blocks * _BLOCK - length)] + [(0, 0)] * len(batch)
+
+    def column(x: jax.Array, i: int) -> jax.Array:
+        return jnp.pad(x, padding).reshape(blocks, _BLOCK, *batch)[:, i] if x.ndim else x
+
+    columns = [jax.tree.map(partial(column, i=i), steps) for i in reversed(range(_BLOCK))]
+    merged = columns[0]
+    for step in columns[1:]:
+        merged = step.before(merged)
+    ys = [_ahead(_blocked(merged), 1)]
+    for step in columns:
+        ys.append(step.apply(ys[-1]))
+    return jnp.stack(ys[:0:-1], axis=1).reshape(blocks * _BLOCK, *batch)[:length]

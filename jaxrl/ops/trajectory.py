@@ -1,0 +1,49 @@
+"""Checking and typing the arrays that estimators take."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.core.checks import as_array, check_range
+from jaxrl.core.errors import InputError
+
+_FLAGS = ("dones", "terminated", "truncated")
+_FRACTIONS = ("gamma", "lam")
+
+
+def checked(rewards: Any, **others: Any) -> list[Any]:
+    """The arguments as arrays shaped like `rewards`, in order. gamma and lam may be scalars."""
+    rewards = as_array("rewards", rewards)
+    if not rewards.ndim or not len(rewards):
+        raise InputError(
+            f"rewards must be [time, ...] with at least one step; got shape {rewards.shape}."
+        )
+    return [rewards, *(_like(rewards.shape, name, value) for name, value in others.items())]
+
+
+def _like(shape: tuple[int, ...], name: str, value: Any) -> Any:
+    fraction = name in _FRACTIONS
+    if fraction and type(value) in (int, float):
+        check_range(name, value, 0, 1)
+        return float(value)
+    value = as_array(name, value)
+    if value.shape != shape and not (fraction and value.ndim == 0):
+        raise InputError(
+            f"{name} has shape {value.shape} but rewards has shape {shape}. Give them the same "
+            f"shape{f', or make {name} a scalar' if fraction else ''}: nothing is broadcast."
+        )
+    if fraction:
+        check_range(name, value, 0, 1)
+    elif name in _FLAGS and value.dtype != bool and not isinstance(value, jax.core.Tracer):
+        flags = np.asarray(value)
+        if (other := flags[(flags != 0) & (flags != 1)]).size:
+            raise InputError(f"{name} must hold booleans, or 0 and 1; got {other[0]}.")
+    return value
+
+
+def floats(*arrays: Any) -> list[jax.Array]:
+    """The arrays in their common float type, which is at least float32."""
+    dtype = jnp.result_type(jnp.float32, *arrays)
+    return [jnp.asarray(x, dtype) for x in arrays]

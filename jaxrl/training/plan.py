@@ -1,0 +1,66 @@
+"""The checks that come before a run."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.core.checks import as_count
+from jaxrl.core.config import Config
+from jaxrl.core.errors import InputError
+from jaxrl.core.spec import EnvSpec, flat_size
+from jaxrl.core.static import as_pytree
+from jaxrl.training.memory import check_fits, device_memory
+
+_AGENT = ("num_envs", "rollout_steps", "init", "act", "update", "policy")
+_METRICS_BYTES = 256  # of one iteration
+
+
+def traceable_env(env: Any) -> Any:
+    """`env`, checked and fit to be an argument of a compiled function."""
+    if not isinstance(getattr(env, "spec", None), EnvSpec):
+        raise InputError(
+            "env must come from jaxrl.make or jaxrl.envs, or have `reset`, `step` and a `spec` "
+            f"that is a jaxrl.EnvSpec; got {env!r}."
+        )
+    return as_pytree(env)
+
+
+def traceable(agent: Any, env: Any) -> tuple[Any, Any]:
+    """Both, checked and fit to be arguments of a compiled function."""
+    if isinstance(agent, type) or not all(hasattr(agent, name) for name in _AGENT):
+        raise InputError(
+            f"agent must be an instance such as jaxrl.PPO(), with {', '.join(_AGENT)}; got {agent!r}."
+        )
+    if isinstance(agent, Config):
+        for name, field in agent.__dataclass_fields__.items():
+            if field.metadata.get("kind") == "number" and (shape := np.shape(getattr(agent, name))):
+                raise InputError(f"{name} must be one number; got shape {shape}. For several, use vmap.")
+    return as_pytree(agent), traceable_env(env)
+
+
+def plan(agent: Any, env: Any, steps: int) -> tuple[Any, Any, int]:
+    """The traceable agent and environment, and the whole iterations that cover `steps`."""
+    agent, env = traceable(agent, env)
+    batch = agent.num_envs * agent.rollout_steps
+    iterations = -(-as_count("steps", steps) // batch)
+    if iterations >= 2**31:
+        raise InputError(
+            f"steps={steps:,} is {iterations:,} iterations, and the limit is 2**31 - 1. "
+            "Raise num_envs or rollout_steps."
+        )
+    check_fits(footprint(agent, env.spec, iterations), device_memory())
+    return agent, env, iterations
+
+
+def footprint(agent: Any, spec: EnvSpec, iterations: int) -> dict[str, tuple[int, str]]:
+    """The bytes of each large part of a run, and how to shrink it."""
+    team = max(len(spec.agents), 1)
+    seen = team * flat_size(spec.observation) + (flat_size(spec.state) if spec.state else 0)
+    # Each step holds two observations, an encoded one, actions, and a few numbers for each agent.
+    step = 4 * (3 * seen + team * (2 * spec.action_size + 8))
+    return {
+        "rollout": (agent.num_envs * agent.rollout_steps * step, "Lower num_envs or rollout_steps."),
+        "metrics": (iterations * _METRICS_BYTES, "Raise num_envs or rollout_steps, for fewer rows."),
+        **(agent.footprint(spec) if hasattr(agent, "footprint") else {}),
+    }

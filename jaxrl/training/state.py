@@ -1,0 +1,91 @@
+"""The state of a run, and its result."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import lax
+
+from jaxrl.core.records import Metrics, PerEnv, Transition, is_per_env
+
+QUANTITIES = ("observation", "reward", "loss", "parameter")
+
+
+class Divergence(struct.PyTreeNode):
+    """When a run first held a NaN or an infinity, and in which of `QUANTITIES`; -1 if never."""
+
+    iteration: jax.Array
+    quantity: jax.Array
+
+    @classmethod
+    def none(cls) -> Self:
+        """All finite so far."""
+        return cls(jnp.int32(-1), jnp.int32(-1))
+
+    def check(
+        self, iteration: Any, rollout: Transition, metrics: Metrics, state: Any, axis_name: Any
+    ) -> Self:
+        """This record after one more iteration. Causes are examined before their effects."""
+        shared = [x for x in jax.tree.leaves(state, is_per_env) if not is_per_env(x)]
+        losses = [x for name, x in metrics.items() if "loss" in name]
+        # Optimisers may keep an infinity on purpose, as line searches do.
+        weights = state.params if hasattr(state, "params") else shared
+        parts = ((rollout.obs, rollout.next_obs), rollout.reward, losses, weights)
+        bad = jnp.stack([~_finite(part) for part in parts])
+        bad = bad if axis_name is None else lax.psum(bad.astype(jnp.int32), axis_name) > 0
+        first = bad.any() & (self.iteration < 0)
+        return type(self)(
+            jnp.where(first, iteration, self.iteration),
+            jnp.where(first, bad.argmax().astype(jnp.int32), self.quantity),
+        )
+
+    def describe(self) -> str | None:
+        """One concrete run's divergence in words, or None."""
+        if self.iteration < 0:
+            return None
+        name = QUANTITIES[int(self.quantity)]
+        return f"The first NaN or infinity was in the {name} at iteration {int(self.iteration)}."
+
+
+def _finite(tree: Any) -> jax.Array:
+    floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(jnp.result_type(x), jnp.floating)]
+    return jnp.all(jnp.array([jnp.isfinite(x).all() for x in floats], bool))
+
+
+class TrainState(struct.PyTreeNode):
+    """All that the next iteration depends on. Its keys derive from `key` and `iteration`.
+
+    Attributes:
+        agent: The agent's own state.
+        envs: The environments' states and observations.
+        episodes: Their unfinished episodes.
+        iteration: How many iterations are done, of `iterations`.
+    """
+
+    agent: Any
+    envs: PerEnv
+    episodes: PerEnv
+    key: jax.Array
+    iteration: jax.Array
+    iterations: jax.Array
+    divergence: Divergence
+
+
+class Run(struct.PyTreeNode):
+    """The result of training.
+
+    Attributes:
+        metrics: For each name, one row per iteration.
+        steps: The environment steps taken, summed over copies: whole iterations.
+    """
+
+    policy: Any
+    state: TrainState
+    metrics: Metrics
+    steps: int = struct.field(pytree_node=False)
+
+    @property
+    def diverged(self) -> jax.Array:
+        """Whether anything turned non-finite. `state.divergence` says what and when."""
+        return self.state.divergence.iteration >= 0

@@ -1,0 +1,123 @@
+"""A batch of copies of a device environment, with dtypes, shapes and agents' presence settled."""
+
+import math
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from jaxrl.core.errors import InputError
+from jaxrl.core.protocols import Env
+from jaxrl.core.records import Observation, TimeStep, as_observation
+from jaxrl.core.spaces import ArraySpace, Box, Space, map_space
+from jaxrl.core.spec import EnvSpec
+from jaxrl.models.encoding import example
+
+
+class Copies(struct.PyTreeNode):
+    """Each copy's state, and the observation to act on."""
+
+    state: Any
+    obs: Any
+
+
+def reset(env: Env, keys: jax.Array) -> Copies:
+    """A new episode for each key, in the types that stepping will keep."""
+
+    def one(key: jax.Array) -> Copies:
+        state, obs = env.reset(key)
+        copy = Copies(jax.tree.map(jnp.asarray, state), _conform_obs(env.spec, obs))
+        action = example(env.spec.action, env.spec.team_shape)
+        later, _, _ = jax.eval_shape(partial(_step, env), key, copy, action)
+        if as_observation(later.obs).alive is not None:
+            present = jnp.ones(env.spec.team_shape, bool)
+            copy = copy.replace(obs=as_observation(copy.obs).replace(alive=present))
+        if jax.tree.structure(copy) != jax.tree.structure(later):
+            raise InputError(
+                "The environment's reset and step must return states and observations of one "
+                f"structure; got {jax.tree.structure(copy)} and {jax.tree.structure(later)}."
+            )
+        # Many environments reset to an integer 0 and step to floats.
+        return jax.tree.map(_promote, copy, later)
+
+    return jax.vmap(one)(keys)
+
+
+def step(env: Env, keys: jax.Array, copies: Copies, action: Any) -> tuple[Copies, TimeStep, Any]:
+    """Step without resetting: the copies, what they report, and whose episodes ended."""
+    later, timestep, ended = jax.vmap(partial(_step, env))(keys, copies, action)
+    return jax.tree.map(_promote, later, copies), timestep, ended
+
+
+def _promote(x: jax.Array, other: Any) -> jax.Array:
+    if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
+        return x
+    return jnp.broadcast_to(x, other.shape).astype(jnp.promote_types(x.dtype, other.dtype))
+
+
+def _step(env: Env, key: jax.Array, copy: Copies, action: Any) -> tuple[Copies, TimeStep, Any]:
+    state, result = env.step(key, copy.state, action)
+    if not isinstance(result, TimeStep):
+        raise InputError(f"step must return (state, jaxrl.TimeStep); got {type(result).__name__}.")
+    team = env.spec.team_shape
+    obs = successor = _conform_obs(env.spec, result.obs)
+    reward = _per_agent("reward", result.reward, team, jnp.float32)
+    terminated = _per_agent("terminated", result.terminated, team, bool)
+    truncated = _per_agent("truncated", result.truncated, team, bool)
+    if team and (jnp.ndim(result.terminated) or jnp.ndim(result.truncated)):
+        alive = as_observation(copy.obs).alive
+        alive = jnp.ones(team, bool) if alive is None else alive
+        reward, terminated = jnp.where(alive, reward, 0), terminated | ~alive
+        successor = _with_present(obs, ~terminated)
+        obs = _with_present(obs, ~(terminated | truncated))
+    ended = jnp.all(terminated | truncated)
+    timestep = TimeStep(successor, reward, terminated, truncated)
+    return Copies(jax.tree.map(jnp.asarray, state), obs), timestep, ended
+
+
+def _with_present(obs: Any, alive: jax.Array) -> Observation:
+    """Blank out absent agents, whose observations may be anything."""
+    obs = as_observation(obs)
+    return obs.replace(value=choose(alive, obs.value, jax.tree.map(jnp.zeros_like, obs.value)), alive=alive)
+
+
+def choose(first: jax.Array, a: Any, b: Any) -> Any:
+    """Along the leading axis, rows of `a` where `first` and of `b` elsewhere."""
+    return jax.tree.map(lambda a, b: jnp.where(first.reshape(-1, *[1] * (a.ndim - 1)), a, b), a, b)
+
+
+def _per_agent(name: str, value: Any, team: tuple[int, ...], dtype: Any) -> jax.Array:
+    value = jnp.asarray(value).astype(dtype)
+    if value.size == 1:
+        return jnp.broadcast_to(value.reshape(()), team)
+    if value.shape != team:
+        raise InputError(f"The environment's {name} must have shape {team}; got {value.shape}.")
+    return value
+
+
+def _conform_obs(spec: EnvSpec, obs: Any) -> Any:
+    if (spec.state is None) != (as_observation(obs).state is None):
+        raise InputError("An environment must give Observation.state exactly if its spec has state.")
+    if not isinstance(obs, Observation):
+        return _conform("observation", spec.observation, spec.team_shape, obs)
+    return Observation(
+        _conform("observation", spec.observation, spec.team_shape, obs.value),
+        mask=None if obs.mask is None else jnp.asarray(obs.mask).astype(bool),
+        state=None if spec.state is None else _conform("state", spec.state, (), obs.state),
+    )
+
+
+def _conform(name: str, space: Space, team: tuple[int, ...], value: Any) -> Any:
+    def one(part: ArraySpace, x: Any) -> jax.Array:
+        x, shape = jnp.asarray(x), (*team, *part.shape)
+        if x.shape != shape and (x.size != math.prod(shape) or min(x.squeeze().ndim, len(shape)) > 1):
+            raise InputError(
+                f"The environment's {name} has shape {x.shape}, but its spec says {shape}."
+            )
+        # A declared dtype may be wrong, so a Box keeps any bytes and makes floats of the rest.
+        dtype = x.dtype if x.dtype.itemsize == 1 else jnp.float32
+        return x.reshape(shape).astype(dtype if isinstance(part, Box) else jnp.int32)
+
+    return map_space(one, space, value)

@@ -32,7 +32,9 @@ def main() -> None:
         compiles = {f"{who} compile s": t["compile"] for who, t in times.items()}
         ratio = times["Rejax"]["seconds"] / times["jaxrl"]["seconds"]
         rows.append({"work": name, **rates, "ratio": ratio, **compiles})
-    rows.append({"work": "geometric mean", "ratio": harness.geometric_mean([r["ratio"] for r in rows])})
+    rows.append(
+        {"work": "geometric mean", "ratio": harness.geometric_mean([r["ratio"] for r in rows])}
+    )
     harness.report(rows, details, args.json)
 
 

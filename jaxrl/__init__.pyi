@@ -1,4 +1,5 @@
 from . import envs as envs
+from .agents.maddpg import MADDPG as MADDPG
 from .agents.ppo import PPO as PPO
 from .core.config import Config as Config
 from .core.errors import InputError as InputError

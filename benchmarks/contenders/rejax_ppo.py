@@ -9,7 +9,13 @@ from serve import serve
 
 
 def prepare(
-    env: str, steps: int, seeds: int, num_envs: int, rollout_steps: int, epochs: int, minibatches: int
+    env: str,
+    steps: int,
+    seeds: int,
+    num_envs: int,
+    rollout_steps: int,
+    epochs: int,
+    minibatches: int,
 ) -> Callable[[], Any]:
     agent = rejax.PPO.create(
         env=env,

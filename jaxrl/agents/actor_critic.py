@@ -32,7 +32,9 @@ class ActorCritic(Config):
     actor_lr: float = number(1e-3, "The actor's first learning rate.")
     critic_lr: float = number(2e-3, "The critic's first learning rate.")
     anneal_to: float = number(0.02, "Rates fall linearly to this share of the first; 1 keeps them.")
-    max_grad_norm: float | None = number(0.5, "Clip each network's gradient to this.", optional=True)
+    max_grad_norm: float | None = number(
+        0.5, "Clip each network's gradient to this.", optional=True
+    )
     actor_hidden: tuple[int, ...] = sizes((64, 64), "The widths of the actor's layers.")
     critic_hidden: tuple[int, ...] = sizes((64, 64), "The widths of the critic's layers.")
     activation: str = choice("tanh", "The hidden layers' activation.", tuple(ACTIVATIONS))
@@ -54,7 +56,9 @@ class ActorCritic(Config):
             torso = getattr(self, f"{role}_torso")
             if torso is not None:
                 if not isinstance(torso, nn.Module):
-                    raise InputError(f"{role}_torso must be a Linen module instance; got {torso!r}.")
+                    raise InputError(
+                        f"{role}_torso must be a Linen module instance; got {torso!r}."
+                    )
                 self._refuse_changed(f"{role}_hidden", f"{role}_torso replaces those layers")
         if self.actor_torso is not None and self.critic_torso is not None:
             self._refuse_changed("activation", "both networks have torsos of their own")

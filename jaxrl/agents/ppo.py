@@ -59,7 +59,9 @@ class PPO(ActorCritic):
     advantage_norm: str = choice("safe", "How each rollout's advantages are normalised.", MODES)
     normalize_rewards: bool = choice(True, "Divide rewards by the spread of discounted returns.")
     critic: str = choice(
-        "central", "What the critic sees: all (MAPPO) or its agent's part (IPPO).", ("central", "local")
+        "central",
+        "What the critic sees: all (MAPPO) or its agent's part (IPPO).",
+        ("central", "local"),
     )
     loss: Callable[..., Any] = code(ppo_loss, "A function like jaxrl.ppo_loss.")
     estimator: Callable[..., Any] = code(gae, "A function like jaxrl.gae.")
@@ -85,7 +87,12 @@ class PPO(ActorCritic):
         actor_key, critic_key = jax.random.split(key)
         shared, normalize = self._shares_actors(spec), self.normalize_observations
         actor = Policy.create(
-            actor_key, spec, self._torso("actor"), normalize=normalize, shared=shared, std=self.initial_std
+            actor_key,
+            spec,
+            self._torso("actor"),
+            normalize=normalize,
+            shared=shared,
+            std=self.initial_std,
         )
         view = View.create(spec, self.critic == "central", normalize)
         critic = Critic.create(critic_key, view, self._torso("critic"), shared)
@@ -161,7 +168,12 @@ class PPO(ActorCritic):
             inputs, sample, next_obs = part
             now = self._predict(state, inputs)
             next_value, _ = critic.apply(critic.view.encode(next_obs))
-            return now.distribution.log_prob(sample), now.distribution.entropy(), now.value, next_value
+            return (
+                now.distribution.log_prob(sample),
+                now.distribution.entropy(),
+                now.value,
+                next_value,
+            )
 
         # One minibatch at a time, so that this needs no more memory than a gradient step.
         parts = (inputs, steps.extras["sample"], steps.next_obs)
@@ -194,14 +206,18 @@ class PPO(ActorCritic):
             return weighted_by_presence((loss, metrics), batch.alive, axis_name)
 
         before = state.params
-        (loss, metrics), grads = across(jax.value_and_grad(objective, has_aux=True)(before), axis_name)
+        (loss, metrics), grads = across(
+            jax.value_and_grad(objective, has_aux=True)(before), axis_name
+        )
         params, opt_states, metrics = {}, {}, {"loss": loss, **metrics}
         role: Role
         for role in ("actor", "critic"):
             params[role], opt_states[role], metrics[f"{role}_grad_norm"] = self._descend(
                 *(role, before[role], state.opt_states[role], grads[role], progress),
                 value=loss,
-                value_fn=lambda own, role=role: across(objective({**before, role: own})[0], axis_name),
+                value_fn=lambda own, role=role: across(
+                    objective({**before, role: own})[0], axis_name
+                ),
             )
         return state.with_params(params).replace(opt_states=opt_states), metrics
 
@@ -209,7 +225,10 @@ class PPO(ActorCritic):
         """Run `learn` on each minibatch until `target_kl` is passed; average the metrics."""
         if self.target_kl is None:
             state, rows = lax.scan(learn, state, order)
-            return state, {**jax.tree.map(lambda x: x.mean(0), rows), "updates": jnp.float32(len(order))}
+            return state, {
+                **jax.tree.map(lambda x: x.mean(0), rows),
+                "updates": jnp.float32(len(order)),
+            }
 
         def attempt(carry: Any) -> Any:
             state, totals, tried, _ = carry

@@ -13,13 +13,20 @@ from jaxrl.core.checks import as_array, as_count, check_range
 from jaxrl.core.errors import InputError, check_choice, nearest
 
 
-def _field(default: Any, help: str, kind: str, clean: Callable[[str, Any], Any], **more: Any) -> Any:
+def _field(
+    default: Any, help: str, kind: str, clean: Callable[[str, Any], Any], **more: Any
+) -> Any:
     metadata = {"help": help, "kind": kind, "clean": clean, **more}
     return dataclasses.field(default=default, metadata=metadata)
 
 
 def number(
-    default: float | None, help: str, low: float = 0, high: float = math.inf, *, optional: bool = False
+    default: float | None,
+    help: str,
+    low: float = 0,
+    high: float = math.inf,
+    *,
+    optional: bool = False,
 ) -> Any:
     """A float in [low, high]. It is a leaf: `vmap` sweeps it and a new value does not recompile."""
     optional = optional or default is None

@@ -22,6 +22,11 @@ class Env(Protocol):
         """The next state and what the agent gets to see of it. It does not reset."""
 
 
+def on_host(env: Any) -> bool:
+    """Whether `env` is stepped by Python code, and so cannot be traced."""
+    return getattr(env, "on_host", False)
+
+
 class Agent(Protocol):
     """A learning algorithm, as pure functions of a state that it defines."""
 

@@ -71,7 +71,8 @@ class Box(_ArraySpace):
         try:
             with np.errstate(over="ignore"):
                 self.low, self.high = (
-                    np.broadcast_to(np.array(bound, np.float32), self.shape) for bound in (low, high)
+                    np.broadcast_to(np.array(bound, np.float32), self.shape)
+                    for bound in (low, high)
                 )
         except ValueError:
             raise InputError(

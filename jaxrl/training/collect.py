@@ -19,12 +19,19 @@ _SMALL_STATE = 256  # bytes
 
 def draw(agent: Any, state: Any, key: jax.Array, shape: tuple[int, int]) -> Any:
     """The agent's randomness for `shape` = (time, env): its noise if it can draw ahead, or keys."""
-    return agent.noise(state, key, shape) if _draws_ahead(agent) else jax.random.split(key, shape[0])
+    return (
+        agent.noise(state, key, shape) if _draws_ahead(agent) else jax.random.split(key, shape[0])
+    )
 
 
 def act(agent: Any, state: Any, obs: Any, drawn: Any) -> tuple[Any, Any, Any]:
     """The agent's `act`, on one row of what `draw` returned."""
     return (agent.act_with_noise if _draws_ahead(agent) else agent.act)(state, obs, drawn)
+
+
+def forget(agent: Any, state: Any, ended: jax.Array) -> Any:
+    """The agent's state without any memory of the copies whose episodes just ended."""
+    return agent.forget(state, ended) if hasattr(agent, "forget") else state
 
 
 def _draws_ahead(agent: Any) -> bool:
@@ -57,7 +64,7 @@ def collect(
         after = renew(after) if ahead else lax.cond(ended.any(), renew, lambda same: same, after)
         flags = result.terminated, result.truncated
         transition = Transition(before.obs, action, result.reward, result.obs, *flags, extras)
-        return (state, after), (transition, ended)
+        return (forget(agent, state, ended), after), (transition, ended)
 
     drawn = (draw(agent, state, act_key, shape), jax.random.split(step_key, shape), resets)
     (state, copies), (rollout, ended) = lax.scan(advance, (state, copies), drawn)

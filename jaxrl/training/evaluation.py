@@ -61,7 +61,9 @@ def evaluate(
 
 
 @partial(jax.jit, static_argnames=("episodes", "greedy"))
-def _play(policy: Any, env: Env, key: jax.Array, max_steps: Any, episodes: int, greedy: bool) -> Any:
+def _play(
+    policy: Any, env: Env, key: jax.Array, max_steps: Any, episodes: int, greedy: bool
+) -> Any:
     """One episode in each of `episodes` copies."""
     key, reset_key = jax.random.split(key)
 
@@ -69,7 +71,9 @@ def _play(policy: Any, env: Env, key: jax.Array, max_steps: Any, episodes: int, 
         copies, returns, lengths, finished = carry
         act_key, step_key = jax.random.split(jax.random.fold_in(key, lengths.max()))
         action = policy.act(copies.obs) if greedy else policy.act(copies.obs, key=act_key)
-        copies, result, ended = stepping.step(env, jax.random.split(step_key, episodes), copies, action)
+        copies, result, ended = stepping.step(
+            env, jax.random.split(step_key, episodes), copies, action
+        )
         returns = stepping.choose(finished, returns, returns + result.reward)
         return copies, returns, lengths + ~finished, finished | ended
 

@@ -47,5 +47,7 @@ _iterate = jax.jit(iteration.iterate)
 @partial(jax.jit, static_argnames="iterations")
 def _train(agent: Agent, env: Env, key: jax.Array, iterations: int) -> Run:
     state = _start(agent, env, key, iterations)
-    state, metrics = lax.scan(lambda state, _: _iterate(agent, env, state), state, length=iterations)
+    state, metrics = lax.scan(
+        lambda state, _: _iterate(agent, env, state), state, length=iterations
+    )
     return result(agent, state, metrics, iterations)

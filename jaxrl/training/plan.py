@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxrl.core.checks import as_count
@@ -35,7 +34,9 @@ def traceable(agent: Any, env: Any) -> tuple[Any, Any]:
     if isinstance(agent, Config):
         for name, field in agent.__dataclass_fields__.items():
             if field.metadata.get("kind") == "number" and (shape := np.shape(getattr(agent, name))):
-                raise InputError(f"{name} must be one number; got shape {shape}. For several, use vmap.")
+                raise InputError(
+                    f"{name} must be one number; got shape {shape}. For several, use vmap."
+                )
     return as_pytree(agent), traceable_env(env)
 
 
@@ -60,7 +61,13 @@ def footprint(agent: Any, spec: EnvSpec, iterations: int) -> dict[str, tuple[int
     # Each step holds two observations, an encoded one, actions, and a few numbers for each agent.
     step = 4 * (3 * seen + team * (2 * spec.action_size + 8))
     return {
-        "rollout": (agent.num_envs * agent.rollout_steps * step, "Lower num_envs or rollout_steps."),
-        "metrics": (iterations * _METRICS_BYTES, "Raise num_envs or rollout_steps, for fewer rows."),
+        "rollout": (
+            agent.num_envs * agent.rollout_steps * step,
+            "Lower num_envs or rollout_steps.",
+        ),
+        "metrics": (
+            iterations * _METRICS_BYTES,
+            "Raise num_envs or rollout_steps, for fewer rows.",
+        ),
         **(agent.footprint(spec) if hasattr(agent, "footprint") else {}),
     }

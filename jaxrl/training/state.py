@@ -61,6 +61,7 @@ class TrainState(struct.PyTreeNode):
         envs: The environments' states and observations.
         episodes: Their unfinished episodes.
         iteration: How many iterations are done, of `iterations`.
+        host_replay: NumPy arrays, for an agent whose replay is in host memory.
     """
 
     agent: Any
@@ -70,6 +71,7 @@ class TrainState(struct.PyTreeNode):
     iteration: jax.Array
     iterations: jax.Array
     divergence: Divergence
+    host_replay: Any = None
 
 
 class Run(struct.PyTreeNode):

@@ -80,7 +80,9 @@ def _step(env: Env, key: jax.Array, copy: Copies, action: Any) -> tuple[Copies, 
 def _with_present(obs: Any, alive: jax.Array) -> Observation:
     """Blank out absent agents, whose observations may be anything."""
     obs = as_observation(obs)
-    return obs.replace(value=choose(alive, obs.value, jax.tree.map(jnp.zeros_like, obs.value)), alive=alive)
+    return obs.replace(
+        value=choose(alive, obs.value, jax.tree.map(jnp.zeros_like, obs.value)), alive=alive
+    )
 
 
 def choose(first: jax.Array, a: Any, b: Any) -> Any:
@@ -99,7 +101,9 @@ def _per_agent(name: str, value: Any, team: tuple[int, ...], dtype: Any) -> jax.
 
 def _conform_obs(spec: EnvSpec, obs: Any) -> Any:
     if (spec.state is None) != (as_observation(obs).state is None):
-        raise InputError("An environment must give Observation.state exactly if its spec has state.")
+        raise InputError(
+            "An environment must give Observation.state exactly if its spec has state."
+        )
     if not isinstance(obs, Observation):
         return _conform("observation", spec.observation, spec.team_shape, obs)
     return Observation(
@@ -112,7 +116,9 @@ def _conform_obs(spec: EnvSpec, obs: Any) -> Any:
 def _conform(name: str, space: Space, team: tuple[int, ...], value: Any) -> Any:
     def one(part: ArraySpace, x: Any) -> jax.Array:
         x, shape = jnp.asarray(x), (*team, *part.shape)
-        if x.shape != shape and (x.size != math.prod(shape) or min(x.squeeze().ndim, len(shape)) > 1):
+        if x.shape != shape and (
+            x.size != math.prod(shape) or min(x.squeeze().ndim, len(shape)) > 1
+        ):
             raise InputError(
                 f"The environment's {name} has shape {x.shape}, but its spec says {shape}."
             )

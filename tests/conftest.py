@@ -1,0 +1,16 @@
+"""Settings that must be in place before JAX starts. Workers and subprocesses inherit them."""
+
+import os
+import tempfile
+
+_scratch = tempfile.TemporaryDirectory(prefix="jaxrl-tests-")  # removed when Python exits
+os.environ["XDG_CACHE_HOME"] = _scratch.name  # keeps the command line out of the user's cache
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.path.join(_scratch.name, "compiled"))
+os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")  # GPUs round to TF32 otherwise
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share one GPU
+
+
+def pytest_configure():
+    import jax
+
+    jax.config.update("jax_num_cpu_devices", 2)

@@ -7,35 +7,46 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh
 
 from jaxrl.core.protocols import Agent, Env, on_host
 from jaxrl.core.records import Metrics, PerEnv
-from jaxrl.training import iteration
+from jaxrl.training import iteration, sharding
 from jaxrl.training.episodes import Episodes
-from jaxrl.training.state import TrainState
+from jaxrl.training.sharding import needs_host
+from jaxrl.training.state import Run, TrainState
 
 MAX_CHUNK = 1024
 Rows = dict[str, np.ndarray]
 
-_start = jax.jit(iteration.start)
 _start_agent = jax.jit(iteration.start_agent, static_argnames="spec")
 _gather = jax.jit(iteration.gather, donate_argnames="state")
 _learn = jax.jit(iteration.learn, donate_argnames="state")
 
 
-def needs_host(agent: Agent, env: Env) -> bool:
-    """Whether a run needs Python between its compiled parts."""
-    return on_host(env) or getattr(agent, "replay", None) == "host"
+@partial(jax.jit, static_argnames="mesh")
+def start(agent: Agent, env: Env, key: jax.Array, iterations: Any, mesh: Mesh | None) -> TrainState:
+    """The state of a run on a device environment. On a mesh, each device builds its own share."""
+    state = iteration.start(agent, env, key, iterations)
+    if mesh is None:
+        return state
+    return lax.with_sharding_constraint(state, sharding.shardings(state, mesh))
+
+
+def result(agent: Agent, state: TrainState, metrics: Any, iterations: int) -> Run:
+    """The run that ended in `state` after `iterations`."""
+    steps = iterations * agent.num_envs * agent.rollout_steps
+    return Run(sharding.local(agent.policy(state.agent)), state, sharding.local(metrics), steps)
 
 
 class Driver:
     """Advances a run. Use it in a `with` block, which ends any worker processes.
 
-    `agent` and `env` are as `plan` returns them.
+    `agent` and `env` are as `plan` returns them for this `mesh`.
     """
 
-    def __init__(self, agent: Any, env: Any) -> None:
-        self.agent, self.env = agent, env
+    def __init__(self, agent: Any, env: Any, mesh: Any = None) -> None:
+        self.agent, self.env, self.mesh = agent, env, sharding.as_mesh(mesh)
         self._replays = getattr(agent, "replay", None) == "host"
         self._collector: Any = None
 
@@ -54,12 +65,12 @@ class Driver:
         """The state before the first of `iterations`."""
         if on_host(self.env):
             return _start_agent(self.agent, self.env.spec, key, iterations)
-        return _start(self.agent, self.env, key, iterations)
+        return start(self.agent, self.env, key, iterations, self.mesh)
 
     def resume(self, state: TrainState) -> TrainState:
         """A stored state, ready to go on. A host environment starts new episodes."""
         if not on_host(self.env):
-            return state
+            return state if self.mesh is None else sharding.place(state, self.mesh)
         from jaxrl.training.collect import forget
 
         agent = forget(self.agent, state.agent, jnp.ones(self.agent.num_envs, bool))
@@ -72,8 +83,8 @@ class Driver:
         """
         iterations = min(iterations, MAX_CHUNK)
         if not needs_host(self.agent, self.env):
-            state, rows, done = _chunk(self.agent, self.env, state, iterations)
-            rows, done = jax.device_get((rows, done))
+            state, outputs = _chunk(self.agent, self.env, state, iterations, self.mesh)
+            rows, done = jax.device_get(outputs)
             return state, {name: column[:done] for name, column in rows.items()}
         rows = []
         while len(rows) < iterations and not (rows and state.divergence.iteration >= 0):
@@ -95,10 +106,14 @@ class Driver:
         return host_replay.learn(self.agent, state.replace(host_replay=replay), rollout, ended)
 
 
-@partial(jax.jit, donate_argnames="state")
-def _chunk(agent: Agent, env: Env, state: TrainState, iterations: Any) -> Any:
+@partial(jax.jit, static_argnames="mesh", donate_argnames="state")
+def _chunk(agent: Agent, env: Env, state: TrainState, iterations: Any, mesh: Mesh | None) -> Any:
+    return sharding.spread(_advance, mesh, state, agent, env, iterations)
+
+
+def _advance(state: TrainState, agent: Agent, env: Env, iterations: Any, axis_name: Any) -> Any:
     """The trip count is traced, so chunks of every length share one program and one rounding."""
-    iterate = jax.jit(iteration.iterate)
+    iterate = jax.jit(partial(iteration.iterate, axis_name=axis_name))
     shapes = jax.eval_shape(iterate, agent, env, state)[1]
 
     def advance(carry: Any) -> Any:
@@ -115,4 +130,5 @@ def _chunk(agent: Agent, env: Env, state: TrainState, iterations: Any) -> Any:
         return (done < iterations) & (state.divergence.iteration < 0)
 
     rows = jax.tree.map(lambda x: jnp.zeros((MAX_CHUNK, *x.shape), x.dtype), shapes)
-    return lax.while_loop(unfinished, advance, (state, rows, 0))
+    state, rows, done = lax.while_loop(unfinished, advance, (state, rows, 0))
+    return state, (rows, done)

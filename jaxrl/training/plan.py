@@ -2,27 +2,30 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrl.core.checks import as_count
 from jaxrl.core.config import Config
 from jaxrl.core.errors import InputError
+from jaxrl.core.protocols import on_host
 from jaxrl.core.spec import EnvSpec, flat_size
 from jaxrl.core.static import as_pytree
 from jaxrl.training.memory import check_fits, device_memory
+from jaxrl.training.sharding import as_mesh, obstacle
 
 _AGENT = ("num_envs", "rollout_steps", "init", "act", "update", "policy")
 _METRICS_BYTES = 256  # of one iteration
 
 
 def traceable_env(env: Any) -> Any:
-    """`env`, checked and fit to be an argument of a compiled function."""
+    """`env`, checked and, unless it is on the host, fit to be passed to a compiled function."""
     if not isinstance(getattr(env, "spec", None), EnvSpec):
         raise InputError(
             "env must come from jaxrl.make or jaxrl.envs, or have `reset`, `step` and a `spec` "
             f"that is a jaxrl.EnvSpec; got {env!r}."
         )
-    return as_pytree(env)
+    return env if on_host(env) else as_pytree(env)
 
 
 def traceable(agent: Any, env: Any) -> tuple[Any, Any]:
@@ -40,7 +43,7 @@ def traceable(agent: Any, env: Any) -> tuple[Any, Any]:
     return as_pytree(agent), traceable_env(env)
 
 
-def plan(agent: Any, env: Any, steps: int) -> tuple[Any, Any, int]:
+def plan(agent: Any, env: Any, steps: int, mesh: Any = None) -> tuple[Any, Any, int]:
     """The traceable agent and environment, and the whole iterations that cover `steps`."""
     agent, env = traceable(agent, env)
     batch = agent.num_envs * agent.rollout_steps
@@ -50,8 +53,18 @@ def plan(agent: Any, env: Any, steps: int) -> tuple[Any, Any, int]:
             f"steps={steps:,} is {iterations:,} iterations, and the limit is 2**31 - 1. "
             "Raise num_envs or rollout_steps."
         )
-    check_fits(footprint(agent, env.spec, iterations), device_memory())
+    mesh = as_mesh(mesh)
+    if mesh is not None and (reason := obstacle(agent, env, mesh.size)):
+        raise InputError(reason)
+    devices = jax.local_devices()[:1] if mesh is None else list(mesh.devices)
+    check_fits(footprint(agent, env.spec, iterations), capacity(devices))
     return agent, env, iterations
+
+
+def capacity(devices: list[Any]) -> int:
+    """The bytes that `devices` hold together. A process's CPU devices share one memory."""
+    memories = {d.process_index if d.platform == "cpu" else d for d in devices}
+    return len(memories) * device_memory()
 
 
 def footprint(agent: Any, spec: EnvSpec, iterations: int) -> dict[str, tuple[int, str]]:

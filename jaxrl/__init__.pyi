@@ -25,12 +25,17 @@ from .ops.losses import Minibatch as Minibatch
 from .ops.losses import Prediction as Prediction
 from .ops.losses import ppo_loss as ppo_loss
 from .ops.normalize import normalize_advantages as normalize_advantages
+from .ops.recipes import entropy_gae as entropy_gae
+from .ops.recipes import normalized_gae as normalized_gae
 from .ops.returns import compute_gae as compute_gae
 from .ops.returns import discounted_returns as discounted_returns
 from .ops.returns import gae as gae
 from .ops.returns import lambda_returns as lambda_returns
 from .ops.returns import n_step_returns as n_step_returns
 from .ops.returns import vtrace as vtrace
+from .reports.diagnosis import diagnose as diagnose
+from .reports.findings import Diagnosis as Diagnosis
+from .reports.findings import Finding as Finding
 from .training.evaluation import Evaluation as Evaluation
 from .training.evaluation import evaluate as evaluate
 from .training.loop import init as init
@@ -38,5 +43,7 @@ from .training.loop import step as step
 from .training.loop import train as train
 from .training.state import Run as Run
 from .training.state import TrainState as TrainState
+from .training.sweep import Sweep as Sweep
+from .training.sweep import sweep as sweep
 
 __version__: str

@@ -1,0 +1,189 @@
+"""Gymnasium's and PettingZoo's environments, described for `train` and `evaluate`."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.core import team
+from jaxrl.core.checks import as_count
+from jaxrl.core.codec import MASK, Member, without_mask
+from jaxrl.core.errors import InputError, check_choice
+from jaxrl.core.records import Observation
+from jaxrl.core.spaces import Box, Dict, Space, as_space
+from jaxrl.core.spec import EnvSpec, flat_size
+from jaxrl.envs.host.batch import Batch, GymnasiumBatch, Layout, PettingZooBatch, info_mask
+from jaxrl.envs.host.workers import Workers
+
+_COOPERATIVE = {  # modules that define such environments
+    f"mpe2.{name}.{name}"
+    for name in ("simple_spread", "simple_speaker_listener", "simple_reference")
+}
+
+
+@jax.tree_util.register_static  # so that under `jit` it reaches our error, not JAX's
+@dataclasses.dataclass(frozen=True, eq=False)
+class HostEnv:
+    """A recipe for copies of a Python environment. It holds none, and no process.
+
+    Attributes:
+        make_one: Makes one raw environment.
+        workers: The processes that step the copies; 0 steps them in this one.
+        name: With `options`, what `jaxrl.make` was given; None if it was not made by name.
+    """
+
+    spec: EnvSpec
+    make_one: Callable[..., Any] = dataclasses.field(repr=False)
+    layout: Layout = dataclasses.field(repr=False)
+    workers: int = 0
+    name: str | None = None
+    options: dict[str, Any] | None = None
+
+    on_host = True
+
+    def open(self, count: int, *, restart: bool = True) -> Batch | Workers:
+        """`count` live copies, which the caller must close."""
+        kind = PettingZooBatch if self.spec.agents else GymnasiumBatch
+        make = partial(kind, self.make_one, self.layout, restart=restart)
+        return Workers(make, self.layout, count, self.workers) if self.workers else make(count)
+
+    def observation(self, records: np.ndarray) -> Any:
+        """Views of a frame's `obs` or `next_obs`, in the form that a device environment gives."""
+        names = records.dtype.names or ()
+
+        def element(space: Space, prefix: str) -> Any:
+            return team.nest(space, [records[name] for name in names if name.startswith(prefix)])
+
+        more = {name: records[name] for name in ("mask", "alive") if name in names}
+        if self.spec.state is not None:
+            more["state"] = element(self.spec.state, "state")
+        value = element(self.spec.observation, "value")
+        return Observation(value, **more) if more else value
+
+
+def from_gymnasium(make_one_env: Callable[..., Any], *, workers: int = 0) -> HostEnv:
+    """Any Gymnasium environment, given a function that makes one copy.
+
+    Args:
+        workers: The processes that step the copies; 0 steps them in this one.
+    """
+    workers = as_count("workers", workers, 0)
+    with _sample("make_one_env", make_one_env) as env:
+        if hasattr(env, "possible_agents"):
+            raise InputError("This is a PettingZoo environment: use from_pettingzoo.")
+        if hasattr(env, "single_action_space"):
+            raise InputError("make_one_env must make one copy, not a vector: jaxrl batches them.")
+        _require(env, "Gymnasium", "observation_space", "action_space", "reset", "step")
+        spec = EnvSpec(*_spaces(env.observation_space, env.action_space))
+        obs, info = _reset(env)
+        return HostEnv(spec, make_one_env, _layout(spec, [env.action_space], [obs, info]), workers)
+
+
+def from_pettingzoo(
+    make_one_parallel_env: Callable[..., Any], *, workers: int = 0, cooperative: bool | None = None
+) -> HostEnv:
+    """Any PettingZoo parallel environment, given a function that makes one copy.
+
+    Args:
+        workers: The processes that step the copies; 0 steps them in this one.
+        cooperative: Whether all agents should maximise their summed reward. None: only in
+            mpe2's simple_spread, simple_speaker_listener and simple_reference.
+    """
+    workers = as_count("workers", workers, 0)
+    check_choice("cooperative", cooperative, (None, True, False))
+    with _sample("make_one_parallel_env", make_one_parallel_env) as env:
+        if hasattr(env, "agent_iter"):
+            raise InputError(
+                "This environment is turn-based (AEC), and jaxrl needs agents that act at once. "
+                "Use its module's parallel_env, if it has one."
+            )
+        _require(env, "PettingZoo parallel", "possible_agents", "observation_space", "action_space")
+        names = list(env.possible_agents)
+        actions = [env.action_space(name) for name in names]
+        if cooperative is None:
+            cooperative = type(getattr(env, "unwrapped", env)).__module__ in _COOPERATIVE
+        spaces = {str(n): _spaces(env.observation_space(n), env.action_space(n)) for n in names}
+        if not names or len(spaces) < len(names):
+            raise InputError(f"possible_agents must be one or more distinct names; got {names}.")
+        spec = EnvSpec.of_team(spaces, cooperative=bool(cooperative))
+        obs, infos = _reset(env)
+        spec = dataclasses.replace(spec, state=_state_space(env, [obs.get(n) for n in names]))
+        layout = _layout(spec, actions, [*obs.values(), *infos.values()])
+        team.pack(spec, {name: obs[name] for name in names if name in obs})  # fail early
+        return HostEnv(spec, make_one_parallel_env, layout, workers)
+
+
+@contextlib.contextmanager
+def _sample(argument: str, make: Any) -> Iterator[Any]:
+    """One copy, to look at."""
+    if not callable(make) or (hasattr(make, "step") and not isinstance(make, type)):
+        raise InputError(
+            f"{argument} must be a function that makes a new environment, since jaxrl needs "
+            f"many copies; got {make!r}."
+        )
+    env = make()
+    if not hasattr(env, "close"):
+        raise InputError(f"{argument} must return an environment; got {env!r}.")
+    with contextlib.closing(env):
+        yield env
+
+
+def _require(env: Any, kind: str, *names: str) -> None:
+    if missing := [name for name in names if not hasattr(env, name)]:
+        raise InputError(f"Expected a {kind} environment, but {env} has no {missing[0]}.")
+
+
+def _reset(env: Any) -> tuple[Any, Any]:
+    result = env.reset(seed=0)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        raise InputError(f"reset must return (observation, info); got {result!r:.80}.")
+    return result
+
+
+def _spaces(observation: Any, action: Any) -> tuple[Space, Any]:
+    """One agent's spaces. A mask among its observations is not an input of the networks."""
+    action, entries = as_space(action), getattr(observation, "spaces", None)
+    if isinstance(entries, Mapping) and MASK in entries and not isinstance(action, Box):
+        rest = without_mask(entries)
+        observation = Dict(rest) if isinstance(rest, dict) else rest
+    return as_space(observation), action
+
+
+def _state_space(env: Any, observations: list[Any]) -> Space | None:
+    """The space of `state()`; None if there is none, or it only repeats the observations."""
+    if not hasattr(env, "state"):
+        return None
+    try:
+        state = env.state()
+    except NotImplementedError:
+        return None
+    arrays = all(isinstance(x, np.ndarray) for x in (state, *observations))
+    repeats = arrays and np.array_equal(state, np.concatenate(observations, axis=None))
+    if repeats and len(set(state)) > 1:  # a constant state could match by chance
+        return None
+    declared = getattr(env, "state_space", None)
+    return Box(-np.inf, np.inf, np.shape(state)) if declared is None else as_space(declared)
+
+
+def _layout(spec: EnvSpec, actions: list[Any], first: list[Any]) -> Layout:
+    """The layout, given the raw action spaces and the first observations and infos."""
+    masked = not spec.continuous and any(info_mask(entry) is not None for entry in first)
+    return Layout(
+        spec.team_shape,
+        tuple(map(_accepted, team.members(spec), actions)),
+        team.parts(spec.observation),
+        () if spec.state is None else team.parts(spec.state, "The state"),
+        flat_size(spec.action) if masked else 0,
+    )
+
+
+def _accepted(member: Member, space: Any) -> Member:
+    """`member`, giving actions in the dtype of `space` and within its exact bounds."""
+    inexact = hasattr(space, "low") and space.dtype != np.float32
+    action = dataclasses.replace(member.action, dtype=space.dtype)
+    bounds = (space.low, space.high) if inexact else None
+    return dataclasses.replace(member, action=action, bounds=bounds)

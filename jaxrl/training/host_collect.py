@@ -1,0 +1,117 @@
+"""The host collector: Python steps the environments, and one compiled call acts for them all."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.core.records import Transition
+from jaxrl.envs.host.batch import as_bytes
+from jaxrl.envs.host.env import HostEnv
+from jaxrl.training import collect, iteration
+from jaxrl.training.state import TrainState
+
+
+def seeds(key: jax.Array, count: int) -> jax.Array:
+    """Unrelated seeds for `count` copies, in the range that every simulator takes."""
+    return jax.random.bits(key, (count,), jnp.uint32) >> 1
+
+
+class HostCollector:
+    """The live copies of one run, which the first `gather` seeds. Close it to end their workers."""
+
+    def __init__(self, agent: Any, env: HostEnv) -> None:
+        self._agent, self._env = jax.device_put(agent), env
+        # Row t + 1 is step t. Row 0 is the step before, for its observation.
+        self._slab = np.zeros((agent.rollout_steps + 1, agent.num_envs), env.layout.dtype)
+        self._batch, self._seeded = env.open(agent.num_envs), False
+
+    def close(self) -> None:
+        """Close the environments."""
+        self._batch.close()
+
+    def gather(self, state: TrainState) -> tuple[TrainState, Transition, np.ndarray]:
+        """As `iteration.gather`. The environment's part of the rollout is in NumPy arrays."""
+        batch, env, slab = self._batch, self._env, self._slab
+        frame, rows = as_bytes(batch.frame), as_bytes(slab)
+        obs, ended = env.observation(batch.frame["obs"]), batch.frame["ended"]
+        noise, carry, fresh = _begin(self._agent, state, obs, ended)
+        if not self._seeded:
+            batch.reset(np.asarray(fresh).tolist())
+            self._seeded = True
+        fixed, tree = jax.tree.flatten((self._agent, state.agent, noise))
+        seen, seen_tree = jax.tree.flatten((obs, ended))
+        act, actions = _actor(tree, seen_tree), []
+        ended[:] = False  # the last rollout has already seen to these
+        rows[0] = frame
+        for row in rows[1:]:
+            carry, action = act(fixed, carry, seen)
+            actions.append(np.asarray(action))  # this waits, so the frame is free to change
+            batch.step(actions[-1])
+            row[...] = frame
+        _, changed, extras = carry
+        acted = _merge(state.agent, changed)
+        if hasattr(self._agent, "forget"):
+            acted = _merge(acted, _forget(self._agent, acted, ended.copy()))
+        steps = slab[1:]
+        fields = [steps[name] for name in ("reward", "terminated", "truncated", "ended")]
+        fields += [env.observation(slab["obs"][:-1]), env.observation(steps["next_obs"])]
+        # Copies, since on a CPU the update may read them in place while the slab fills again.
+        reward, terminated, truncated, ends, obs, next_obs = jax.tree.map(np.array, fields)
+        rollout = Transition(
+            obs, np.stack(actions), reward, next_obs, terminated, truncated, extras
+        )
+        return state.replace(agent=acted), rollout, ends
+
+
+def _changes(before: Any, after: Any) -> dict[int, Any]:
+    """The leaves that traced code replaced. Returning the rest would copy them, replay and all."""
+    pairs = zip(jax.tree.leaves(before), jax.tree.leaves(after), strict=True)
+    return {i: new for i, (old, new) in enumerate(pairs) if new is not old}
+
+
+def _merge(tree: Any, changes: dict[int, Any]) -> Any:
+    leaves, structure = jax.tree.flatten(tree)
+    return structure.unflatten([changes.get(i, leaf) for i, leaf in enumerate(leaves)])
+
+
+def _act(agent: Any, state: Any, noise: Any, time: Any, obs: Any, ended: Any) -> Any:
+    drawn = jax.tree.map(lambda x: x[time], noise)
+    return collect.act(agent, collect.forget(agent, state, ended), obs, drawn)
+
+
+@jax.jit
+def _begin(agent: Any, state: TrainState, obs: Any, ended: Any) -> Any:
+    """A rollout's noise, its first carry, and seeds. `obs` and `ended` only give their shapes."""
+    act_key, reset_key = jax.random.split(iteration.keys(state)[0])
+    noise = collect.draw(agent, state.agent, act_key, (agent.rollout_steps, agent.num_envs))
+    acted, _, extras = _act(agent, state.agent, noise, 0, obs, ended)
+    leaves = jax.tree.leaves(state.agent)
+    changing = {i: jnp.copy(leaves[i]) for i in _changes(state.agent, acted)}
+    extras = jax.tree.map(
+        lambda x: jnp.zeros((agent.rollout_steps, *jnp.shape(x)), jnp.result_type(x)), extras
+    )
+    return noise, (jnp.uint32(0), changing, extras), seeds(reset_key, agent.num_envs)
+
+
+@functools.lru_cache(maxsize=32)
+def _actor(tree: Any, seen_tree: Any) -> Callable[..., Any]:
+    """One step's compiled call. It takes flat lists, which dispatch faster than records."""
+
+    def act(fixed: list[Any], carry: Any, seen: list[Any]) -> Any:
+        (agent, state, noise), (time, changing, extras) = tree.unflatten(fixed), carry
+        state = _merge(state, changing)
+        state, action, extra = _act(agent, state, noise, time, *seen_tree.unflatten(seen))
+        leaves = jax.tree.leaves(state)
+        extras = jax.tree.map(lambda rows, x: rows.at[time].set(x), extras, extra)
+        return (time + 1, {i: leaves[i] for i in changing}, extras), action
+
+    return jax.jit(act, donate_argnames="carry")
+
+
+@jax.jit
+def _forget(agent: Any, state: Any, ended: Any) -> dict[int, Any]:
+    return _changes(state, collect.forget(agent, state, ended))

@@ -32,7 +32,8 @@ def traceable(agent: Any, env: Any) -> tuple[Any, Any]:
     """Both, checked and fit to be arguments of a compiled function."""
     if isinstance(agent, type) or not all(hasattr(agent, name) for name in _AGENT):
         raise InputError(
-            f"agent must be an instance such as jaxrl.PPO(), with {', '.join(_AGENT)}; got {agent!r}."
+            f"agent must be an instance such as jaxrl.PPO(), with {', '.join(_AGENT)}; "
+            f"got {agent!r}."
         )
     if isinstance(agent, Config):
         for name, field in agent.__dataclass_fields__.items():

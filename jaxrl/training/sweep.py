@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -240,7 +241,7 @@ def _batches(group: list[_Member], env: Any, key: Any, most: int, replay: bool) 
         agents = jax.tree.map(_stack, *(member.agent for member in padded))
         seeds = np.array([member.seed for member in padded], np.int32)
         ended = fetch(_train_batch(agents, seeds, env, fetch(key), iterations, mesh, replay))
-        yield members, *jax.tree.map(lambda x, count=len(members): x[:count], ended)
+        yield members, *jax.tree.map(itemgetter(slice(len(members))), ended)
 
 
 def _stack(*values: Any) -> np.ndarray:

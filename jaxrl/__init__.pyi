@@ -2,6 +2,11 @@ from . import envs as envs
 from .agents.maddpg import MADDPG as MADDPG
 from .agents.ppo import PPO as PPO
 from .core.config import Config as Config
+from .core.config import choice as choice
+from .core.config import code as code
+from .core.config import count as count
+from .core.config import number as number
+from .core.config import sizes as sizes
 from .core.errors import InputError as InputError
 from .core.errors import JaxrlError as JaxrlError
 from .core.protocols import Agent as Agent
@@ -33,9 +38,15 @@ from .ops.returns import gae as gae
 from .ops.returns import lambda_returns as lambda_returns
 from .ops.returns import n_step_returns as n_step_returns
 from .ops.returns import vtrace as vtrace
+from .reports.animation import render as render
 from .reports.diagnosis import diagnose as diagnose
 from .reports.findings import Diagnosis as Diagnosis
 from .reports.findings import Finding as Finding
+from .reports.page import report as report
+from .reports.plots import plot_advantages as plot_advantages
+from .reports.plots import plot_metric as plot_metric
+from .reports.plots import plot_statistics as plot_statistics
+from .reports.run_findings import diagnose_run as diagnose_run
 from .training.evaluation import Evaluation as Evaluation
 from .training.evaluation import evaluate as evaluate
 from .training.loop import init as init

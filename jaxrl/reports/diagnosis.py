@@ -107,7 +107,7 @@ def _tails(batch: Batch, advantages: np.ndarray) -> Iterator[Finding]:
     # A surprise within the values' own range is ordinary, as is losing one's value at a terminal.
     low, high = np.quantile(batch.values, [0.01, 0.99])
     doomed = batch.trace(batch.terminated, batch.gamma * batch.lam) > 0.01
-    ordinary = high - low + doomed * 2 * max(-low, high)
+    ordinary = high - low + np.where(doomed, 2, 0.1) * max(-low, high)
     bulk = np.quantile(distance, 0.9)
     extreme = distance > np.maximum(ordinary, max(15 * bulk, 6 * advantages.std(), 1e-6))
     if extreme.any():

@@ -1,0 +1,123 @@
+"""One self-contained HTML page about a run or a sweep."""
+
+import base64
+import io
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import to_hex
+
+from jaxrl.core.errors import InputError
+from jaxrl.reports import plots
+from jaxrl.reports.curves import Curves, Member
+from jaxrl.reports.findings import Finding, fill
+from jaxrl.reports.run_findings import LEAST_ITERATIONS, examine
+from jaxrl.storage.files import as_path, write_file
+from jaxrl.training.summary import Score, final_score, label
+
+_MOST_HISTOGRAMS = 12
+
+
+def report(source: Any, *, out: Any = None) -> Path:
+    """Write the report of a folder, a `Run` or a `Sweep`, and return its path.
+
+    `out` is an .html file; for a folder it defaults to report.html inside it.
+    """
+    curves = Curves.of(source)
+    if out is None and not isinstance(source, (str, os.PathLike)):
+        raise InputError("out is needed for a Run or a Sweep, as in out='report.html'.")
+    path = as_path("source", source) / "report.html" if out is None else as_path("out", out)
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"out must name an .html file; got {str(out)!r}.")
+
+    members = [member for members in curves.settings.values() for member in members]
+    histograms = list(curves.settings) if "advantage_histogram" in curves.shapes else []
+    statistics = [name for name in plots.TITLES if name in curves.shapes]
+    page = fill(
+        "page.html",
+        title=curves.title,
+        summary=_summary(curves, members),
+        scale=plots.title(curves, "episode_return"),
+        rows=_rows(curves),
+        seeds=max(map(len, curves.settings.values())),
+        findings=_findings(curves),
+        short=max(len(member.metrics["steps"]) for member in members) < LEAST_ITERATIONS,
+        curve=[_metric(curves, n, (10, 3.6)) for n in ["episode_return"] if n in curves.shapes],
+        statistics=[_metric(curves, name, (3.7, 2.5)) for name in statistics],
+        histograms=[_histogram(curves, name) for name in histograms[:_MOST_HISTOGRAMS]],
+        left_out=len(histograms[_MOST_HISTOGRAMS:]),
+        config=_config(curves.config),
+    )
+    write_file(path, page.encode(errors="replace"))
+    return path
+
+
+def _summary(curves: Curves, members: list[Member]) -> str:
+    agent, env = (curves.config.get(part, {}) for part in ("agent", "env"))
+    names = " on ".join(filter(None, [agent.get("class"), env.get("name") or env.get("class")]))
+    steps = max(member.metrics["steps"].max(initial=0) for member in members)
+    asked = curves.config.get("steps", 0)
+    progress = f"{steps:,.0f} steps" if steps >= asked else f"{steps:,.0f} of {asked:,} steps"
+    runs = f"{len(members)} runs" if len(members) > 1 else ""
+    return " · ".join(filter(None, [names, runs, progress]))
+
+
+def _rows(curves: Curves) -> list[dict[str, Any]]:
+    """Each setting's return in the last tenth of training."""
+
+    def final(member: Member) -> float:
+        columns = (member.metrics.get(name, np.zeros(0)) for name in ("episode_return", "episodes"))
+        return final_score(*columns)
+
+    rows = []
+    for (name, members), colour in zip(curves.settings.items(), plots.colours(curves), strict=True):
+        diverged = np.array([member.divergence is not None for member in members])
+        score = Score.of({}, np.array([final(member) for member in members]), diverged)
+        value = "none" if np.isnan(score.iqm) else f"{score.iqm:,.4g}"
+        interval = "" if np.isnan(score.low) else f"{score.low:,.4g} to {score.high:,.4g}"
+        shown = {"value": value, "interval": interval, "diverged": score.diverged}
+        rows.append({"name": name, "colour": to_hex(colour), **shown})
+    return rows
+
+
+def _findings(curves: Curves) -> list[tuple[str, Finding]]:
+    """Each kind of finding once for each setting: where it was made, and its first instance."""
+    listed = []
+    for setting, members in curves.settings.items():
+        kinds: dict[str, dict[int, Finding]] = {}
+        for seed, member in enumerate(members):
+            for finding in examine(member.metrics, member.divergence):
+                kinds.setdefault(finding.name, {})[seed] = finding
+        for seeds in kinds.values():
+            share = f"{len(seeds)} of {len(members)} seeds, such as seed {min(seeds)}"
+            where = [setting, share if len(members) > 1 else ""]
+            listed.append((" · ".join(filter(None, where)), seeds[min(seeds)]))
+    return listed
+
+
+def _metric(curves: Curves, name: str, size: tuple[float, float]) -> tuple[str, str]:
+    figure = plots.Plot(size, layout="constrained")
+    plots.draw_metric(curves, name, figure.add_subplot())
+    return plots.title(curves, name), _embedded(figure)
+
+
+def _histogram(curves: Curves, setting: str) -> tuple[str, str]:
+    figure = plots.Plot((10 if len(curves.settings) == 1 else 5.4, 3.3), layout="constrained")
+    plots.plot_advantages(curves, setting=setting, ax=figure.add_subplot())
+    return f"Advantage distribution {setting}", _embedded(figure)
+
+
+def _embedded(figure: plots.Plot) -> str:
+    metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    figure.savefig(file := io.BytesIO(), format="svg", metadata=metadata)
+    return "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def _config(config: dict[str, Any]) -> dict[str, dict[str, str]]:
+    parts = {name: config[name] for name in ("agent", "env", "versions") if config.get(name)}
+    if "agent" in parts:
+        swept = {name: values for name, values in config.get("axes", {}).items() if name != "seed"}
+        parts["agent"] = parts["agent"] | swept
+    return {name: {key: label(x) for key, x in part.items()} for name, part in parts.items()}

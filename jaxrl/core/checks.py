@@ -46,7 +46,7 @@ def check_range(name: str, value: Any, low: float, high: float) -> None:
     """Refuse a concrete `value` with any entry outside [low, high], NaN included."""
     if isinstance(value, jax.core.Tracer) or (type(value) is float and low <= value <= high):
         return
-    value = np.asarray(value)
+    value = np.asarray(as_array(name, value))
     outside = value[~((value >= low) & (value <= high))]
     if outside.size:
         expected = f"at least {low:g}" if high == math.inf else f"in [{low:g}, {high:g}]"

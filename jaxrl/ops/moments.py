@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+import chex
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -55,6 +56,7 @@ class Moments(struct.PyTreeNode):
 
     def add(self, x: jax.Array, where: Any = None, axis_name: str | None = None) -> Self:
         """Take in a batch. Its leading axes are those that the moments lack."""
+        chex.assert_shape(x, (..., *self.mean.shape))
         x = x.astype(jnp.float32)
         axes = tuple(range(x.ndim - self.mean.ndim))
         centre, variance = mean_and_variance(x, where, axes, axis_name)

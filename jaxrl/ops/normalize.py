@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxrl.core.checks import as_array, check_range
 from jaxrl.core.errors import InputError, check_choice
@@ -52,13 +53,17 @@ def _normalize(x: jax.Array, eps: Any, where: Any, *, mode: str, axis_name: Any)
     where = None if where is None else where.astype(bool)
     average = partial(mean, where=where, axis_name=axis_name)
     if mode != "none":
-        # The second pass removes the first's rounding error, which division would blow up.
-        x -= average(x)
+        # Taking away an entry first is exact. A mean has rounding error, which division blows up.
+        top = lax.stop_gradient(x).max(where=where, initial=jnp.finfo(x.dtype).min)
+        x -= top if axis_name is None else lax.pmax(top, axis_name)
+        x = x if where is None else jnp.where(where, x, 0)
         x -= average(x)
     if mode in ("standard", "safe"):
-        variance = average(jnp.square(x))
-        spread = variance > 0
-        std = jnp.sqrt(jnp.where(spread, variance, 1))  # sqrt has no gradient at 0
+        size = lax.stop_gradient(average(jnp.abs(x)))  # keeps the squares in range
+        spread = size > 0
+        size = jnp.where(spread, size, 1)
+        variance = average(jnp.square(x / size))
+        std = size * jnp.sqrt(jnp.where(spread, variance, 1))  # sqrt has no gradient at 0
         if mode == "standard":
             x /= jnp.where(spread, std + eps, 1)
         else:

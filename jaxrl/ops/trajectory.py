@@ -25,7 +25,7 @@ def checked(rewards: Any, **others: Any) -> list[Any]:
 
 def _like(shape: tuple[int, ...], name: str, value: Any) -> Any:
     fraction = name in _FRACTIONS
-    if fraction and type(value) in (int, float):
+    if fraction and isinstance(value, (int, float)):
         check_range(name, value, 0, 1)
         return float(value)
     value = as_array(name, value)

@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+import chex
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -23,6 +24,8 @@ class Episodes(struct.PyTreeNode):
 
     def add(self, rewards: jax.Array, ended: jax.Array, axis_name: Any) -> tuple[Self, Metrics]:
         """Take in a rollout, and report the episodes that ended in it: NaN if none did."""
+        chex.assert_shape(ended, (None, len(self.returns)))
+        chex.assert_equal_shape_prefix([rewards, ended], 2)
         rewards = rewards.reshape(*ended.shape, -1).mean(-1)  # over a team's agents
         time = jnp.arange(1, len(ended) + 1, dtype=jnp.int32)[:, None]
         closed = jnp.where(ended, time, 0).max(0)  # how many steps belong to finished episodes

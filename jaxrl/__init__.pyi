@@ -23,6 +23,11 @@ from .core.spaces import Tuple as Tuple
 from .core.spec import EnvSpec as EnvSpec
 from .envs.registry import make as make
 from .experiments.fit import fit as fit
+from .experiments.fit import load_run as load_run
+from .experiments.fit import resume as resume
+from .experiments.saved_env import load_env as load_env
+from .experiments.session import DivergenceError as DivergenceError
+from .experiments.sweeps import fit_sweep as fit_sweep
 from .experiments.tuned import tuned as tuned
 from .models.policy import Policy as Policy
 from .models.torsos import MLP as MLP
@@ -47,6 +52,11 @@ from .reports.plots import plot_advantages as plot_advantages
 from .reports.plots import plot_metric as plot_metric
 from .reports.plots import plot_statistics as plot_statistics
 from .reports.run_findings import diagnose_run as diagnose_run
+from .storage.export import export_policy as export_policy
+from .storage.files import StorageError as StorageError
+from .storage.history import read_history as read_history
+from .storage.policies import load_policy as load_policy
+from .storage.policies import save_policy as save_policy
 from .training.evaluation import Evaluation as Evaluation
 from .training.evaluation import evaluate as evaluate
 from .training.loop import init as init

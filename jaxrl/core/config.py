@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar, Self, dataclass_transform
@@ -91,8 +92,11 @@ class Config:
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
 
     def __init_subclass__(cls) -> None:
+        inherited = getattr(cls, "__dataclass_fields__", {})
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
         fields = dataclasses.fields(cls)
+        for field in fields:  # a subclass that only changes a default keeps the help and checks
+            field.metadata = field.metadata or inherited.get(field.name, field).metadata
         leaves = [field.name for field in fields if _is_leaf(field)]
         static = [field.name for field in fields if not _is_leaf(field)]
 
@@ -120,8 +124,11 @@ class Config:
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
             if clean := field.metadata.get("clean"):
-                vars(self)[field.name] = clean(field.name, getattr(self, field.name))
+                vars(self)[field.name] = clean(field.name, value)
+            elif _is_leaf(field) and isinstance(value, numbers.Real):
+                vars(self)[field.name] = float(value)
 
     def replace(self, **changes: Any) -> Self:
         """A checked copy with some settings changed."""

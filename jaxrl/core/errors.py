@@ -24,5 +24,5 @@ def nearest(name: str, known: Collection[str]) -> str:
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
     """Refuse a `value` that is not among `choices`."""
-    if value not in tuple(choices):
+    if getattr(value, "ndim", 0) or value not in tuple(choices):
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")

@@ -49,6 +49,8 @@ class MultiDiscrete(_ArraySpace):
     def __init__(self, nvec: Any, start: Any = 0) -> None:
         self.shape = np.shape(nvec)
         self.sizes = tuple(as_count("each of MultiDiscrete's nvec", n) for n in np.ravel(nvec))
+        if not self.sizes:
+            raise InputError("MultiDiscrete's nvec must not be empty.")
         self.nvec = np.reshape(self.sizes, self.shape)
         self.start = np.broadcast_to(np.array(start, np.int32), self.shape)
         self._key = (self.shape, self.sizes, self.start.tobytes())
@@ -64,11 +66,11 @@ class Box(_ArraySpace):
     def __init__(
         self, low: Any, high: Any, shape: Iterable[int] | None = None, dtype: Any = np.float32
     ) -> None:
-        shape = np.broadcast_shapes(np.shape(low), np.shape(high)) if shape is None else shape
-        self.shape = tuple(int(size) for size in np.atleast_1d(np.asarray(shape)))
         dtype = np.dtype(dtype)
         self.dtype = np.dtype(f"{dtype.kind}4") if dtype.itemsize > 4 else dtype
         try:
+            shape = np.broadcast(low, high).shape if shape is None else shape
+            self.shape = tuple(int(size) for size in np.atleast_1d(np.asarray(shape)))
             with np.errstate(over="ignore"):
                 self.low, self.high = (
                     np.broadcast_to(np.array(bound, np.float32), self.shape)
@@ -77,7 +79,7 @@ class Box(_ArraySpace):
         except ValueError:
             raise InputError(
                 f"Box's bounds have shapes {np.shape(low)} and {np.shape(high)}; "
-                f"they must broadcast to its shape {self.shape}."
+                f"they must broadcast to one shape{'' if shape is None else f', {shape}'}."
             ) from None
         if not np.all(self.low <= self.high):
             raise InputError(f"Box's low must not exceed its high; got {low} and {high}.")
@@ -85,7 +87,7 @@ class Box(_ArraySpace):
 
     @property
     def bounded(self) -> np.ndarray:
-        """Which entries have two real bounds. Many environments write the largest float for none."""
+        """Which entries have two real bounds. Environments often write a huge float for none."""
         return (self.low > -1e30) & (self.high < 1e30)
 
     def __repr__(self) -> str:

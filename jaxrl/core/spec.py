@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from functools import cached_property
 from typing import Any, Self
 
@@ -36,6 +36,9 @@ class EnvSpec:
     members: tuple[tuple[Space, ArraySpace], ...] = ()
 
     def __post_init__(self) -> None:
+        names = self.agents
+        if isinstance(names, str) or not isinstance(names, Sized) or len(set(names)) < len(names):
+            raise InputError(f"agents must be distinct names, such as ('a', 'b'); got {names!r}.")
         vars(self).update(
             observation=as_space(self.observation),
             action=_as_action_space(self.action),
@@ -49,6 +52,8 @@ class EnvSpec:
 
         Unequal observations are flattened and zero-padded. Unequal actions are padded and masked.
         """
+        if not spaces:
+            raise InputError("A team needs at least one agent; got none.")
         members = tuple((as_space(obs), _as_action_space(act)) for obs, act in spaces.values())
         observations, actions = zip(*members, strict=True)
         observation, action = members[0]
@@ -85,10 +90,11 @@ class EnvSpec:
         if all(action == self.action for _, action in self.members):
             return None
         used = np.zeros((len(self.agents), self.action_size), bool)
-        starts = np.cumsum((0, *self.choices))
+        starts = np.cumsum((0, *self.choices[:-1]))
         for row, (_, action) in zip(used, self.members, strict=True):
             sizes = (flat_size(action),) if isinstance(action, Box) else action.sizes
-            for start, size in zip(starts, sizes, strict=False):
+            # An entry that the agent lacks has one choice, so that it adds no entropy.
+            for start, size in itertools.zip_longest(starts, sizes, fillvalue=1):
                 row[start : start + size] = True
         return used
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-_BY_IDENTITY = (type, types.FunctionType, types.ModuleType, jax.core.Tracer)
+_BY_IDENTITY = (type, types.FunctionType, types.ModuleType)
 
 
 @jax.tree_util.register_static
@@ -19,7 +19,7 @@ class Static:
 
     def __init__(self, wrapped: Any) -> None:
         self.wrapped = wrapped
-        self._fingerprint = _fingerprint(wrapped, set())
+        self._fingerprint = _fingerprint(wrapped, {})
         self._hash = hash(self._fingerprint)
 
     def __getattr__(self, name: str) -> Any:
@@ -37,21 +37,29 @@ def as_pytree(value: Any) -> Any:
     return Static(value) if jax.tree_util.all_leaves([value]) else value
 
 
-def _fingerprint(value: Any, seen: set[int]) -> Hashable:
+def _fingerprint(value: Any, seen: dict[int, int]) -> Hashable:
     if isinstance(value, _BY_IDENTITY):
+        return value  # held, so that no later object can take its address
+    if isinstance(value, jax.core.Tracer):
         return id(value)
+    if isinstance(value, types.MethodType):
+        return value.__func__, _fingerprint(value.__self__, seen)
     if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
         with jax.ensure_compile_time_eval():
             value = jax.random.key_data(value)
     if isinstance(value, (np.ndarray, jax.Array)):
         return value.shape, value.dtype, hash(np.asarray(value).tobytes())
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, (list, tuple, set)):
         return type(value), tuple(_fingerprint(item, seen) for item in value)
     if isinstance(value, Mapping):
         return tuple((key, _fingerprint(item, seen)) for key, item in value.items())
-    if hasattr(value, "__dict__") and not callable(value):
+    compiled = callable(value) and not isinstance(type(value).__call__, types.FunctionType)
+    if (hasattr(value, "__dict__") or hasattr(value, "__slots__")) and not compiled:
         if id(value) in seen:
+            return seen[id(value)]
+        seen[id(value)] = len(seen)
+        if state := object.__getstate__(value):  # the attributes, slots included
+            return type(value), _fingerprint(state, seen)
+        if type(value).__eq__ is object.__eq__:
             return type(value)
-        seen.add(id(value))
-        return type(value), _fingerprint(vars(value), seen)
-    return value if isinstance(value, Hashable) else id(value)
+    return type(value), value if isinstance(value, Hashable) else id(value)

@@ -49,6 +49,8 @@ class GymnaxEnv(struct.PyTreeNode):
             obs = info["final_observation"]
         else:
             return self._step_with_one_flag(result, arguments)
+        while hasattr(env, "_env"):  # look inside wrappers
+            env = env._env
         if isinstance(env, DiscountingChain):  # its time limit is the task's own end
             terminated = terminated | truncated
         return state, TimeStep(obs, reward, terminated, truncated)
@@ -81,6 +83,11 @@ def from_gymnax(env: Any, params: Any = None) -> GymnaxEnv:
         )
     with jax.ensure_compile_time_eval():
         params = known = env.default_params if params is None else params
+        if isinstance(params, dict) and not isinstance(env.default_params, dict):
+            raise InputError(
+                "params must be like env.default_params; got a dict. "
+                "Write env.default_params.replace(**changes)."
+            )
         if is_traced(params):  # observation bounds only scale images, so the defaults' will do
             known = jax.tree.map(lambda p, d: d if is_traced(p) else p, params, env.default_params)
         action = env.action_space(params)

@@ -25,7 +25,7 @@ def needs_host(agent: Any, env: Any) -> bool:
 
 
 def as_mesh(mesh: Any) -> Mesh | None:
-    """A mesh of one axis, from any `Mesh`, or from a count of the first `jax.devices()`."""
+    """A mesh of one axis, from any `Mesh`, or from a number of devices."""
     if mesh is None:
         return None
     if isinstance(mesh, Mesh):
@@ -38,7 +38,16 @@ def as_mesh(mesh: Any) -> Mesh | None:
             f"mesh asks for {count} devices, but JAX has {jax.device_count()}. For CPU devices, "
             f"set JAX_NUM_CPU_DEVICES={count} before Python starts."
         )
-    return None if count == 1 else Mesh(np.array(jax.devices()[:count]), (AXIS,))
+    return None if count == 1 else mesh_of(count)
+
+
+def mesh_of(count: int) -> Mesh:
+    """A mesh of `count` devices, equally many from each process."""
+    processes = jax.process_count()
+    if count % processes:
+        raise InputError(f"mesh must be a multiple of the {processes} processes; got {count}.")
+    devices = [jax.local_devices(process)[: count // processes] for process in range(processes)]
+    return Mesh(np.concatenate(devices), (AXIS,))
 
 
 def obstacle(agent: Any, env: Any, shards: int) -> str | None:
@@ -139,7 +148,7 @@ def local(tree: Any) -> Any:
         concrete = isinstance(x, jax.Array) and not isinstance(x, jax.core.Tracer)
         return jax.device_put(np.asarray(x)) if concrete and len(x.sharding.device_set) > 1 else x
 
-    return jax.tree.map(one, tree)
+    return jax.tree.map(_by_data(one), tree)
 
 
 def _by_data(move: Callable[..., Any]) -> Callable[..., Any]:

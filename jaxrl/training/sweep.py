@@ -18,7 +18,7 @@ from jaxrl.training.driver import result
 from jaxrl.training.loop import run_on_device, train
 from jaxrl.training.memory import check_fits, host_memory, nbytes
 from jaxrl.training.plan import capacity, footprint, plan, traceable
-from jaxrl.training.sharding import AXIS, fetch, needs_host
+from jaxrl.training.sharding import AXIS, fetch, mesh_of, needs_host
 from jaxrl.training.state import Run, TrainState
 from jaxrl.training.summary import Score, Summary, final_score, label
 
@@ -189,12 +189,13 @@ def _groups(agent: Any, env: Any, steps: int, axes: dict[str, Any]) -> list[list
     return list(groups.values())
 
 
-def _arrangement(count: int, most: int) -> tuple[list[Any], int]:
-    """The devices for `count` members, and the size of equal batches that waste the least."""
-    devices = jax.devices()[: min(count, most)]
-    turns = -(-count // len(devices))
-    batches = -(-turns // (most // len(devices)))
-    return devices, len(devices) * -(-turns // batches)
+def _arrangement(count: int, most: int) -> tuple[int, int]:
+    """How many devices serve `count` members, and the size of the equal batches they run in."""
+    processes = jax.process_count()  # each must take part
+    devices = processes * max(min(jax.device_count(), count, most) // processes, 1)
+    turns = -(-count // devices)
+    batches = -(-turns // max(most // devices, 1))
+    return devices, devices * -(-turns // batches)
 
 
 def _check_memory(groups: list[list[_Member]], env: Any, key: Any, most: int, replay: bool) -> None:
@@ -208,8 +209,9 @@ def _check_memory(groups: list[list[_Member]], env: Any, key: Any, most: int, re
         if not needs_host(agent, env):
             devices, size = _arrangement(len(group), most)
             each = learnt + sum(part for part, _ in parts.values())
+            limit = capacity(list(mesh_of(devices).devices))
             advice = f"Each takes {each / 2**20:,.0f} MiB: lower max_parallel."
-            check_fits({f"{size:,} parallel runs": (size * each, advice)}, capacity(devices))
+            check_fits({f"{size:,} parallel runs": (size * each, advice)}, limit)
     advice = "Leave keep_replay off." if replay else "Split the grid into several sweeps."
     check_fits({"sweep's results": (kept, advice)}, host_memory())
 
@@ -234,7 +236,7 @@ def _batches(group: list[_Member], env: Any, key: Any, most: int, replay: bool) 
             yield [member], *jax.tree.map(lambda x: x[None], ended)
         return
     devices, size = _arrangement(len(group), most)
-    mesh = Mesh(np.array(devices), (AXIS,))
+    mesh = mesh_of(devices)
     for first in range(0, len(group), size):
         members = group[first : first + size]
         padded = members + members[-1:] * (size - len(members))

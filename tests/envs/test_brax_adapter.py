@@ -5,7 +5,7 @@ import pytest
 
 import jaxrl
 from jaxrl.envs.brax_adapter import make_brax
-from tests.training.toys import small_ppo
+from tests.probes import small_ppo
 
 brax = pytest.importorskip("brax.envs", reason="needs the brax extra")
 
@@ -46,7 +46,7 @@ def test_training_sees_whole_episodes_and_hides_privileged_state_from_the_policy
     env = make_brax("fast", episode_length=4, asymmetric_obs=True, obs_mode="dict_state")
     assert env.spec.observation == jaxrl.Dict({"state": jaxrl.Box(-np.inf, np.inf, (2,))})
     assert env.spec.state.shape == (4,)
-    run = jaxrl.train(small_ppo(), env, 0, steps=128)
+    run = jaxrl.train(small_ppo(), env, 0, steps=256)
     np.testing.assert_array_equal(run.metrics["episode_length"], [4, 4])
     assert run.policy.act({"state": np.zeros(2)}).shape == (1,)
 

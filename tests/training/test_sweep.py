@@ -5,7 +5,8 @@ import pytest
 
 import jaxrl
 from jaxrl.training.sweep import _arrangement
-from tests.training.toys import Climber, Target, assert_close, compilations, small_ppo
+from tests.probes import small_ppo
+from tests.training.toys import Climber, Target, assert_close, compilations
 
 KEY = 7
 
@@ -88,18 +89,18 @@ def test_replay_is_kept_only_on_request(runs):
 
 @pytest.mark.parametrize("devices", [1, 2, 3, 8])
 def test_arrangements_respect_the_bound_and_use_the_devices(devices, monkeypatch):
-    monkeypatch.setattr(jax, "devices", lambda: list(range(devices)))
+    monkeypatch.setattr(jax, "device_count", lambda: devices)
     for count in range(1, 30):
         for most in range(1, 40):
             used, size = _arrangement(count, most)
-            assert size <= most and size % len(used) == 0
-            assert len(used) == min(devices, count, most)
+            assert size <= most and size % used == 0
+            assert used == min(devices, count, most)
 
 
 def test_host_environments_take_turns():
     env = jaxrl.envs.from_gymnasium(lambda: gymnasium.make("CartPole-v1"))
-    runs = jaxrl.sweep(small_ppo(), env, KEY, steps=128, seeds=2)
-    member, single = runs.select(seed=1), alone(small_ppo(), env, 1, 128)
+    runs = jaxrl.sweep(small_ppo(), env, KEY, steps=256, seeds=2)
+    member, single = runs.select(seed=1), alone(small_ppo(), env, 1, 256)
     assert_close((member.policy, member.metrics), (single.policy, single.metrics), 0)
     assert not np.allclose(*runs.metrics["loss"])
 

@@ -57,11 +57,6 @@ class Climber(jaxrl.Config):
         return state.params
 
 
-def small_ppo(**settings):
-    sizes = {"num_envs": 4, "rollout_steps": 16, "epochs": 2, "minibatches": 2}
-    return jaxrl.PPO(**sizes | {"actor_hidden": 8, "critic_hidden": 8} | settings)
-
-
 def assert_close(actual, expected, tolerance=1e-5):
     def check(a, b):
         if jax.dtypes.issubdtype(a.dtype, jax.dtypes.prng_key):

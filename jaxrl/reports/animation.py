@@ -136,7 +136,7 @@ def _host(policy: Any, env: Any, episode_seeds: list[int], max_steps: int) -> Fi
 
 
 def _picture(raw: Any) -> Image.Image:
-    pixels = raw.render() if getattr(raw, "render_mode", None) == "rgb_array" else None
+    pixels: Any = raw.render() if getattr(raw, "render_mode", None) == "rgb_array" else None
     if np.ndim(pixels) != 3:
         raise InputError(
             "The environment must render RGB arrays. Let the function that makes it take "

@@ -62,7 +62,7 @@ class Batch:
 
     @cached_property
     def independent_returns(self) -> float:
-        """Roughly how many: steps share a return within an episode and a horizon, as does a team."""
+        """Roughly: steps within an episode and a horizon share a return, as does a team."""
         fresh = np.where(self.ended, 1, 1 - self.gamma)
         fresh[-1] = 1
         return float(fresh.sum() / np.prod(fresh.shape[2:]))

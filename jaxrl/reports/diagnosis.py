@@ -138,7 +138,7 @@ def _bias(batch: Batch) -> Iterator[Finding]:
 def _td_errors(batch: Batch) -> Iterator[Finding]:
     # The median, since the error at an unforeseen terminal is rightly a whole value.
     typical, reward = np.median(abs(batch.td_errors)), _rms(batch.rewards)
-    if typical > 5 * reward:
+    if typical > 5 * reward * (1 + 2 / np.sqrt(batch.independent_returns)):
         yield Finding(
             "large_td_errors",
             f"The median TD error is {typical:.3g} in size, {typical / reward:.3g} times the "

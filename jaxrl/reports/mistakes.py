@@ -54,7 +54,8 @@ def explain(batch: Batch, given: np.ndarray) -> list[Finding]:
         return int(_mismatches(batch, given, made).sum())
 
     scored = ((misses(attempt), attempt.mistakes) for attempt in _attempts(batch))
-    missed, mistakes = min(scored, key=lambda score: (score[0], len(score[1])))
+    # Of equal fits take the simplest. In a tiny batch a shift can mimic any other mistake.
+    missed, mistakes = min(scored, key=lambda x: (x[0], len(x[1]), "shifted_flags" in x[1]))
     seen = (
         f"{wrong.sum()} of your {wrong.size} advantages differ from GAE's, "
         f"the last at {place(np.argwhere(wrong)[-1])}."
@@ -79,7 +80,8 @@ def _attempts(batch: Batch) -> Iterator[_Attempt]:
     # Code that keeps T+1 values reads the reset observation's at an episode's end.
     following = np.concatenate([batch.values[1:], batch.next_values[-1:]])
     stops = [([], terminated), (["truncation_as_termination"], ended), (["value_leak"], never)]
-    cuts = [([], ended)] + [(["trace_not_cut"], x) for x in (terminated, batch.truncated, never)]
+    cuts: list[tuple[list[str], np.ndarray]] = [([], ended)]
+    cuts += [(["trace_not_cut"], x) for x in (terminated, batch.truncated, never)]
     for next_values, (at_stop, stop) in itertools.product((batch.next_values, following), stops):
         if (next_values != batch.next_values)[~terminated & ~stop].any():
             at_stop = [*at_stop, "reset_bootstrap"]

@@ -106,7 +106,7 @@ def _metric(curves: Curves, name: str, size: tuple[float, float]) -> tuple[str, 
 def _histogram(curves: Curves, setting: str) -> tuple[str, str]:
     figure = plots.Plot((10 if len(curves.settings) == 1 else 5.4, 3.3), layout="constrained")
     plots.plot_advantages(curves, setting=setting, ax=figure.add_subplot())
-    return f"Advantage distribution {setting}", _embedded(figure)
+    return f"Advantage distribution {setting}".strip(), _embedded(figure)
 
 
 def _embedded(figure: plots.Plot) -> str:

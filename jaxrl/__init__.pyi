@@ -29,7 +29,9 @@ from .experiments.saved_env import load_env as load_env
 from .experiments.session import DivergenceError as DivergenceError
 from .experiments.sweeps import fit_sweep as fit_sweep
 from .experiments.tuned import tuned as tuned
+from .models.conv import Conv as Conv
 from .models.policy import Policy as Policy
+from .models.recurrent import GRU as GRU
 from .models.torsos import MLP as MLP
 from .ops.losses import Minibatch as Minibatch
 from .ops.losses import Prediction as Prediction

@@ -12,6 +12,7 @@ from typing import Any
 from jaxrl.core.errors import InputError, JaxrlError
 
 FORMAT = 1
+LOCK = ".lock"
 _DRAFT = re.compile(r"\..*\.[0-9a-f]{12}\.draft")
 
 
@@ -61,6 +62,15 @@ def write_file(path: Path, content: bytes) -> None:
 def is_draft(path: Path) -> bool:
     """Whether a process that was killed in `write_file` left `path` behind."""
     return _DRAFT.fullmatch(path.name) is not None
+
+
+def contents(folder: Path) -> list[str]:
+    """The names in `folder`, locks and drafts aside; none if it does not exist yet."""
+    with writing(folder):
+        if folder.is_file():
+            raise InputError(f"{folder} is a file. Give the path of a folder.")
+        found = folder.iterdir() if folder.exists() else ()
+        return sorted(path.name for path in found if path.name != LOCK and not is_draft(path))
 
 
 def write_document(path: Path, kind: str, content: dict[str, Any]) -> None:

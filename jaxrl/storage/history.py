@@ -64,7 +64,7 @@ def header(rows: Rows, axes: Iterable[str] = ()) -> str:
 def lines(rows: Rows, member: Mapping[str, Any] | None = None) -> str:
     """A line for each of `rows`, with the digits that read back to the same bits."""
     columns = [x.reshape(len(x), math.prod(x.shape[1:])) for x in rows.values()]
-    forms = [f"%.{17 if x.itemsize > 4 or x.dtype.kind in 'iu' else 9}g" for x in columns]
+    forms = ["%d" if x.dtype.kind in "iub" else "%r" if x.itemsize > 4 else "%.9g" for x in columns]
     form = ",".join(f for f, x in zip(forms, columns, strict=True) for _ in range(x.shape[1]))
     labels = _line(member.values())[:-1] + "," if member else ""
     table = np.concatenate([x.astype(np.float64) for x in columns], axis=1)

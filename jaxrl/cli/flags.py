@@ -1,0 +1,127 @@
+"""Values as people type them, and a flag for each plain field of an agent."""
+
+import argparse
+import ast
+import dataclasses
+import re
+from collections.abc import Callable
+from typing import Any
+
+from jaxrl.core.errors import InputError, nearest
+
+_WORDS = {"true": True, "false": False, "none": None}
+_THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+")
+
+
+def value(text: str) -> Any:
+    """A Python literal, true, false or none in any case, or else the text itself."""
+    if text.strip().lower() in _WORDS:
+        return _WORDS[text.strip().lower()]
+    try:
+        return ast.literal_eval(text.strip())
+    except (ValueError, SyntaxError):
+        try:
+            return float(text)  # such as inf, and 007
+        except ValueError:
+            return text.strip()
+
+
+def count(text: str) -> Any:
+    """A count such as 5e5, 500_000 or 500,000. Whatever takes it checks it."""
+    return value(text.replace(",", "") if _THOUSANDS.fullmatch(text) else text)
+
+
+def widths(text: str) -> tuple[Any, ...]:
+    """Layer widths such as 64,64 or 64x64."""
+    return tuple(map(value, re.findall(r"[^\sx,()\[\]]+", text)))
+
+
+def assignment(text: str) -> tuple[str, str]:
+    """The two sides of NAME=VALUE."""
+    name, equals, rest = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE; got {text!r}")
+    return name.strip().replace("-", "_"), rest
+
+
+def plain_fields(agent: Any) -> dict[str, dataclasses.Field[Any]]:
+    """The fields of the class `agent` that hold no code."""
+    return {f.name: f for f in dataclasses.fields(agent) if f.metadata.get("kind") != "code"}
+
+
+def add_fields(parser: argparse.ArgumentParser, agent: Any) -> None:
+    """A flag for each plain field. One that is not typed stays out of the parsed arguments."""
+    group = parser.add_argument_group(f"{agent.__name__} settings")
+    for name, field in plain_fields(agent).items():
+        kind, choices = field.metadata["kind"], field.metadata.get("choices", ())
+        form: dict[str, Any] = {"type": _reader(field), "metavar": "N" if kind == "count" else "X"}
+        if _is_switch(field):
+            form = {"action": argparse.BooleanOptionalAction}
+        elif choices:
+            form["metavar"] = "{" + ",".join(map(spelling, choices)) + "}"
+        elif kind == "sizes":
+            form["metavar"] = "N,N"
+        about = f"{field.metadata['help']} Default: {spelling(field.default)}."
+        group.add_argument(
+            flag(name), default=argparse.SUPPRESS, help=about.replace("%", "%%"), **form
+        )
+
+
+def grid(agent: Any, assignments: list[tuple[str, str]]) -> dict[str, list[Any]]:
+    """The values of each `--grid NAME=A,B`."""
+    fields, axes = plain_fields(agent), {}
+    for name, text in assignments:
+        if name not in fields:
+            raise InputError(f"--grid cannot vary {name!r}. {nearest(name, fields)}")
+        if name in axes:
+            raise InputError(f"--grid names {name} twice. Give its values once: {name}=A,B.")
+        parts = re.findall(r"(?:[(\[].*?[)\]]|[^,])+", text)  # commas in brackets stay
+        axes[name] = [_reader(fields[name])(part) for part in parts]
+    return axes
+
+
+def add_env_options(parser: argparse.ArgumentParser) -> None:
+    """`--env-option`, for `env_options` to read."""
+    parser.add_argument(
+        "--env-option",
+        type=assignment,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="An option of the environment, as in jaxrl.make. Repeat it for several.",
+    )
+
+
+def env_options(args: argparse.Namespace) -> dict[str, Any]:
+    """What `--env-option` was given."""
+    return {name: value(text) for name, text in args.env_option}
+
+
+def flag(name: str) -> str:
+    """The flag of a field."""
+    return "--" + name.replace("_", "-")
+
+
+def spelling(setting: Any) -> str:
+    """A setting as it would be typed."""
+    if isinstance(setting, tuple):
+        return ",".join(map(str, setting)) or "[]"
+    return str(setting).lower() if setting is None or isinstance(setting, bool) else str(setting)
+
+
+def as_typed(field: dataclasses.Field[Any], setting: Any) -> str:
+    """The words that give `field` this setting."""
+    if _is_switch(field):
+        return flag(field.name if setting else f"no_{field.name}")
+    return f"{flag(field.name)} {spelling(setting)}"
+
+
+def _is_switch(field: dataclasses.Field[Any]) -> bool:
+    return set(field.metadata.get("choices", ())) == {True, False}
+
+
+def _reader(field: dataclasses.Field[Any]) -> Callable[[str], Any]:
+    if choices := field.metadata.get("choices"):
+        spelt = {spelling(choice): choice for choice in choices}  # "none" can be a name
+        return lambda text: spelt.get(text.strip().lower(), value(text))
+    return {"count": count, "sizes": widths}.get(field.metadata["kind"], value)

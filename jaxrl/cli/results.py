@@ -1,0 +1,112 @@
+"""The commands that train nothing: `evaluate`, `export`, `report`, `render` and `bench`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+import jaxrl
+from jaxrl.cli import flags, runtime
+from jaxrl.core.errors import InputError
+
+_SAVED = "A run's folder, or a saved policy's."
+
+
+def evaluate(parser: argparse.ArgumentParser, words: list[str]) -> None:
+    """Print a saved policy's score."""
+    _add_play(parser, episodes=100, max_steps=100_000)
+    parser.add_argument("--sample", action="store_true", help="Sample actions, as in training.")
+    args = parser.parse_args(words)
+    policy, env = _players(args)
+    how = {"episodes": args.episodes, "max_steps": args.max_steps, "greedy": not args.sample}
+    print(score(policy, env, args.seed, **how))
+
+
+def render(parser: argparse.ArgumentParser, words: list[str]) -> None:
+    """Animate a saved policy."""
+    _add_play(parser, episodes=3, max_steps=500)
+    parser.add_argument("--out", metavar="FILE", help="Default: episodes.gif, in that folder.")
+    follow = "In simple_spread, zoom to keep everything in view."
+    parser.add_argument("--dynamic-rescaling", action="store_true", help=follow)
+    args = parser.parse_args(words)
+    out = args.out or Path(args.path) / "episodes.gif"
+    how = {"key": args.seed, "episodes": args.episodes, "max_steps": args.max_steps}
+    how["dynamic_rescaling"] = args.dynamic_rescaling
+    print(f"Wrote {jaxrl.render(*_players(args), out, **how)}")
+
+
+def export(parser: argparse.ArgumentParser, words: list[str]) -> None:
+    """Write a saved policy through `jax.export`."""
+    parser.add_argument("path", help=_SAVED)
+    parser.add_argument("--out", metavar="FILE", help="Default: policy.jaxexport, in that folder.")
+    parser.add_argument("--sample", action="store_true", help="Take keys, and sample actions.")
+    parser.add_argument("--masked", action="store_true", help="Take a mask of allowed actions.")
+    args = parser.parse_args(words)
+    out = args.out or Path(args.path) / "policy.jaxexport"
+    policy = jaxrl.load_policy(args.path)
+    exported = jaxrl.export_policy(out, policy, greedy=not args.sample, masked=args.masked)
+    print(f"Wrote {out}, for {', '.join(exported.platforms)} and any batch size")
+
+
+def report(parser: argparse.ArgumentParser, words: list[str]) -> None:
+    """Write a run's or a sweep's page."""
+    parser.add_argument("path", help="The folder of a run or a sweep.")
+    parser.add_argument("--out", metavar="FILE", help="Default: report.html, in that folder.")
+    args = parser.parse_args(words)
+    print(f"Wrote {jaxrl.report(args.path, out=args.out)}")
+
+
+def bench(parser: argparse.ArgumentParser, words: list[str]) -> None:
+    """Print timings of GAE."""
+    from jaxrl.experiments.bench import bench_gae
+
+    parser.add_argument("what", choices=["gae"], help="What to time.")
+    add = parser.add_argument
+    add("--steps", type=flags.count, default=128, metavar="T", help="Time steps. Default: 128.")
+    add("--envs", type=flags.count, default=1024, metavar="B", help="Batch size. Default: 1024.")
+    args = parser.parse_args(words)
+    rows = bench_gae(args.steps, args.envs)
+    table = Table(*rows[0], box=None)
+    for row in rows:
+        table.add_row(
+            *(Text(f"{x:,.2f}" if isinstance(x, float) else str(x)) for x in row.values())
+        )
+    Console().print(table)
+
+
+def score(policy: Any, env: Any, seed: int, **how: Any) -> str:
+    """An evaluation in words."""
+    result = jaxrl.evaluate(policy, env, seed, **how)
+    returns, cut = np.asarray(result.returns, float), np.sum(~np.asarray(result.finished))
+    label = "Mean return per agent" if env.spec.agents else "Mean return"
+    error = returns.std(ddof=1) / len(returns) ** 0.5 if len(returns) > 1 else None
+    spread = "" if error is None else f" (standard error {error:,.2f})"
+    manner = "greedy" if how.get("greedy", True) else "sampled"
+    text = f"{label}: {returns.mean():,.2f}{spread} over {len(returns):,} {manner} episodes"
+    return f"{text}, of which {cut:,} were cut short." if cut else f"{text}."
+
+
+def _add_play(parser: argparse.ArgumentParser, episodes: int, max_steps: int) -> None:
+    add = parser.add_argument
+    add("path", help=_SAVED)
+    add("--env", metavar="NAME", help="Another environment with the same spaces.")
+    flags.add_env_options(parser)
+    add("--episodes", type=flags.count, default=episodes, metavar="N", help=f"Default: {episodes}.")
+    limit = f"Where to cut an episode short. Default: {max_steps:,}."
+    add("--max-steps", type=flags.count, default=max_steps, metavar="N", help=limit)
+    add("--seed", type=int, default=0, metavar="N", help="Default: 0.")
+
+
+def _players(args: argparse.Namespace) -> tuple[Any, Any]:
+    runtime.use_cache()
+    policy, options = jaxrl.load_policy(args.path), flags.env_options(args)
+    if args.env is None:
+        try:
+            return policy, jaxrl.load_env(args.path, **options)
+        except InputError as error:
+            raise InputError(f"{error} The flag for an environment is --env.") from None
+    return policy, jaxrl.make(args.env, **options)

@@ -1,0 +1,89 @@
+"""`jaxrl train` and `jaxrl resume`."""
+
+import argparse
+import shlex
+from collections.abc import Callable
+from functools import partial
+
+import jax
+
+import jaxrl
+from jaxrl.cli import flags, results, runtime, work
+from jaxrl.core.checks import as_count
+from jaxrl.experiments.processes import is_first, largest
+from jaxrl.storage.files import as_path, read_document
+from jaxrl.storage.history import CONFIG
+from jaxrl.training.sharding import auto_shards
+from jaxrl.training.state import Run
+
+
+def train(parser: argparse.ArgumentParser, words: list[str]) -> int:
+    """Start a run."""
+    for own in work.agent_parsers(parser):
+        add = own.add_argument
+        shards = "Devices to split the run over. Default: auto, as many as make it faster."
+        add("--shards", type=flags.count, default="auto", metavar="N", help=shards)
+        every = "Default: 60, or more if checkpoints are slow."
+        add("--checkpoint-every", type=float, metavar="SECONDS", help=every)
+        add("--tensorboard", action="store_true", help="Write TensorBoard events too.")
+        _add_episodes(own)
+    args = parser.parse_args(words)
+    episodes = as_count("--episodes", args.episodes, 0)
+    asked = 0 if args.shards == "auto" else as_count("--shards", args.shards)
+    runtime.start(args, asked)
+    agent, env, steps = work.chosen(args)
+    if jax.process_count() > 1:
+        shards = asked or jax.device_count()
+    else:
+        shards = asked or auto_shards(agent, env, jax.devices())
+    out = work.folder(args)
+    work.say(f"{type(agent).__name__} on {args.env}, {_devices(shards)}, in {out}")
+    recording = {"checkpoint_every": args.checkpoint_every, "tensorboard": args.tensorboard}
+    go = partial(jaxrl.fit, agent, env, args.seed, steps=steps, out=out, mesh=shards, **recording)
+    return _follow(go, out, episodes)
+
+
+def resume(parser: argparse.ArgumentParser, words: list[str]) -> int:
+    """Go on with a run."""
+    parser.add_argument("run", help="The run's folder.")
+    total = "A new total; schedules are recomputed against it. Default: the run's own."
+    parser.add_argument("--steps", type=flags.count, metavar="N", help=total)
+    _add_episodes(parser)
+    runtime.add_cluster_flags(parser)
+    args = parser.parse_args(words)
+    episodes = as_count("--episodes", args.episodes, 0)
+    shards = read_document(as_path("run", args.run) / CONFIG, "run").get("shards", 1)
+    runtime.start(args, shards)
+    work.say(f"Resuming {args.run}, {_devices(shards)}")
+    return _follow(partial(jaxrl.resume, args.run, steps=args.steps), args.run, episodes)
+
+
+def _add_episodes(parser: argparse.ArgumentParser) -> None:
+    about = "Episodes of the closing evaluation; 0 for none. Default: 100."
+    parser.add_argument("--episodes", type=flags.count, default=100, metavar="N", help=about)
+
+
+def _devices(shards: int) -> str:
+    return f"{shards} {jax.default_backend()} device{'s' * (shards > 1)}"
+
+
+def _follow(go: Callable[..., Run], out: str, episodes: int) -> int:
+    """Train until the end or a signal, and say how it went."""
+    with runtime.signals() as received:
+        try:
+            run = go(stop=lambda: bool(received))
+        except jaxrl.DivergenceError as error:
+            _advise(error.run)
+            raise
+    if run.state.iteration < run.state.iterations:
+        work.say(f"Stopped at {run.steps:,} steps. Go on with: jaxrl resume {shlex.quote(out)}")
+        return 128 + largest(max(received, default=0))[0]
+    if episodes and is_first():
+        print(results.score(run.policy, jaxrl.load_env(out), 0, episodes=episodes))
+    _advise(run)
+    return 0
+
+
+def _advise(run: Run) -> None:
+    for finding in jaxrl.diagnose_run(run.metrics):
+        work.say(f"Finding ({finding.name}): {finding.message}")

@@ -1,0 +1,134 @@
+"""What a run is to do, and its form in config.json."""
+
+import dataclasses
+import importlib.metadata
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+import jaxrl
+from jaxrl.core.checks import as_count, as_key, check_range, is_traced
+from jaxrl.core.errors import InputError, check_choice
+from jaxrl.envs.registry import make, recipe
+from jaxrl.storage import tensorboard
+from jaxrl.storage.description import CustomCodeError, describe, differences, rebuild
+from jaxrl.storage.files import DamagedError
+from jaxrl.storage.history import CONFIG
+from jaxrl.training.driver import Driver
+from jaxrl.training.plan import plan
+from jaxrl.training.sharding import as_mesh
+from jaxrl.training.state import TrainState
+
+_NEEDED = {"agent", "env", "key", "steps", "checkpoint_every", "tensorboard"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """A run that has passed every check that needs no compiling.
+
+    Attributes:
+        template: The shapes of its state.
+        config: What config.json says of it.
+    """
+
+    driver: Driver
+    key: jax.Array
+    iterations: int
+    template: TrainState
+    config: dict[str, Any]
+
+    @classmethod
+    def checked(
+        cls, agent: Any, env: Any, key: Any, steps: int, mesh: Any, every: Any, events: Any
+    ) -> Self:
+        """The job of `fit`'s arguments; `every` is checkpoint_every, and `events` tensorboard."""
+        key = as_key(key)
+        if is_traced((agent, env, key)):
+            raise InputError("fit has side effects, so it cannot be traced. Use jaxrl.train.")
+        planned, traced_env, iterations = plan(agent, env, steps, mesh)
+        if every is not None:
+            if isinstance(every, bool) or not isinstance(every, (int, float, np.number)):
+                raise InputError(f"checkpoint_every must be a number of seconds; got {every!r}.")
+            check_range("checkpoint_every", every, 0, np.inf)
+        check_choice("tensorboard", events, (True, False))
+        if events:
+            tensorboard.check_installed()
+        driver = Driver(planned, traced_env, mesh)
+        template = jax.eval_shape(lambda key: driver.start(key, iterations), key)
+        config = describe_work(agent, env, key, steps) | {
+            "shards": 1 if driver.mesh is None else driver.mesh.size,
+            "checkpoint_every": describe(every),
+            "tensorboard": bool(events),
+            "divergence": None,
+        }
+        return cls(driver, key, iterations, template, config)
+
+    @classmethod
+    def stored(
+        cls, folder: Path, config: dict[str, Any], agent: Any, env: Any, mesh: Any = None
+    ) -> Self:
+        """The job that `config` describes. `agent` and `env` supply code, and must match it."""
+        for name in _NEEDED - config.keys():
+            raise DamagedError(f"{folder / CONFIG} is damaged: it has no {name!r}.")
+        agent = _recover("agent", config["agent"], agent, describe, rebuild)
+        env = _recover("env", config["env"], env, describe_env, rebuild_env)
+        key, every = rebuild(config["key"]), rebuild(config["checkpoint_every"])
+        return cls.checked(agent, env, key, config["steps"], mesh, every, config["tensorboard"])
+
+    @property
+    def batch(self) -> int:
+        """The steps in an iteration."""
+        return self.driver.agent.num_envs * self.driver.agent.rollout_steps
+
+
+def describe_work(agent: Any, env: Any, key: jax.Array, steps: int) -> dict[str, Any]:
+    """The part of config.json that runs and sweeps share."""
+    versions = {name: importlib.metadata.version(name) for name in ("jax", "flax", "optax")}
+    return {
+        "versions": {"jaxrl": jaxrl.__version__, **versions},
+        "agent": describe(agent),
+        "env": describe_env(env),
+        "agents": list(env.spec.agents),
+        "key": describe(key),
+        "steps": as_count("steps", steps),
+    }
+
+
+def describe_env(env: Any) -> dict[str, Any]:
+    """Its name and options if `make` can build it, and otherwise enough to recognise it."""
+    if (found := recipe(env)) is None:
+        return describe(env)
+    return {"name": found[0], "options": describe(found[1])}
+
+
+def rebuild_env(description: dict[str, Any], **changes: Any) -> Any:
+    """The environment that was described, with `changes` to its options."""
+    if "class" in description:
+        raise CustomCodeError(description["class"].removeprefix("custom:"))
+    return make(description["name"], **rebuild(description["options"]) | changes)
+
+
+def same_shards(config: dict[str, Any], mesh: Any) -> Any:
+    """A mesh to go on with. Each shard has its own keys, so their number may not change."""
+    shards = config.get("shards", 1)
+    if mesh is None:
+        return shards
+    if (size := getattr(as_mesh(mesh), "size", 1)) != shards:
+        raise InputError(f"The run has {shards} shards and keeps them, but mesh has {size}.")
+    return mesh
+
+
+def _recover(name: str, saved: Any, given: Any, describe_it: Any, rebuild_it: Any) -> Any:
+    if given is None:
+        try:
+            return rebuild_it(saved)
+        except CustomCodeError as needed:
+            raise InputError(
+                f"The run's {name} has code of your own ({needed}), which is never stored. "
+                f"In Python, pass it again: jaxrl.resume(path, {name}=...), or jaxrl.load_run."
+            ) from None
+    if changed := differences(saved, describe_it(given), name):
+        raise InputError(f"{name} must be the one that began the run, but {'; '.join(changed)}.")
+    return given

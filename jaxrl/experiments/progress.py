@@ -1,0 +1,73 @@
+"""Progress on standard error: a bar in a terminal, and a line now and then anywhere else."""
+
+import datetime
+import sys
+import time
+from typing import Self
+
+import numpy as np
+from rich import progress as bars
+from rich.console import Console
+
+from jaxrl.storage.history import Rows
+
+_LINE_SECONDS = 10.0
+
+
+class Progress:
+    """Follows a run from `done` steps to `total`. `team` says that returns are per agent."""
+
+    def __init__(self, done: int, total: int, team: bool) -> None:
+        self._start, self._done, self._total = done, done, total
+        self._label = "return per agent" if team else "return"
+        self._return = "none yet"
+        self._began = self._printed = self._now = time.perf_counter()
+        self._warm: tuple[float, int] | None = None  # time and steps after the first iteration
+        console = Console(stderr=True)
+        columns = bars.BarColumn(20), bars.TextColumn("{task.description}", markup=False)
+        self._bar = None
+        if console.is_interactive:
+            self._bar = bars.Progress(
+                *columns, console=console, transient=True, refresh_per_second=2
+            )
+            self._task = self._bar.add_task("compiling", total=total, completed=done)
+
+    def __enter__(self) -> Self:
+        if self._bar is not None:
+            self._bar.start()
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+        if failure is None and self._warm is not None:
+            print(self._summary(*self._warm), flush=True)
+
+    def add(self, rows: Rows) -> None:
+        """Take in a chunk's metrics."""
+        self._now, self._done = time.perf_counter(), int(rows["steps"][-1])
+        self._warm = self._warm or (self._now, self._done)
+        if (ended := rows["episodes"] > 0).any():
+            mean = np.average(rows["episode_return"][ended], weights=rows["episodes"][ended])
+            self._return = f"{mean:,.2f}"
+        text = f"{self._done:,}/{self._total:,} steps, {self._label} {self._return}"
+        if rate := self._rate(*self._warm):
+            left = datetime.timedelta(seconds=round((self._total - self._done) / rate))
+            text += f", {left} left"
+        if self._bar is not None:
+            self._bar.update(self._task, completed=self._done, description=text)
+        elif self._now - self._printed >= _LINE_SECONDS or self._done == self._total:
+            self._printed = self._now
+            print(text, file=sys.stderr, flush=True)
+
+    def _rate(self, since: float, steps: int) -> float:
+        return (self._done - steps) / (self._now - since) if self._done > steps else 0.0
+
+    def _summary(self, warm: float, steps: int) -> str:
+        text = f"Trained {self._done - self._start:,} steps in {self._now - self._began:.1f} s"
+        if not (rate := self._rate(warm, steps)):
+            return f"{text}, compilation included."
+        return (
+            f"{text}: {warm - self._began:.1f} s to compile and run the first iteration, then "
+            f"{rate:,.0f} steps a second."
+        )

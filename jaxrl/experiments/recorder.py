@@ -1,0 +1,87 @@
+"""Writing a run's folder as the run goes."""
+
+import logging
+import threading
+import time
+from pathlib import Path
+from typing import Any, Self
+
+from jaxrl.experiments.job import Job
+from jaxrl.experiments.processes import is_first, on_first
+from jaxrl.models.policy import Policy
+from jaxrl.storage import bundle, checkpoints, files, run_folder, tensorboard
+from jaxrl.storage.description import rebuild
+from jaxrl.storage.history import CONFIG, Rows
+from jaxrl.storage.policies import POLICY, save_policy
+from jaxrl.training.sharding import fetch
+from jaxrl.training.state import TrainState
+
+_DEFAULT_SECONDS = 60.0
+_DEFAULT_SHARE = 0.02  # of a run's time, at most, goes to checkpoints
+
+_log = logging.getLogger("jaxrl")
+
+
+class Recorder:
+    """Records `job` in `folder`, which holds `saved` iterations. All processes make each call."""
+
+    def __init__(self, folder: Path, job: Job, saved: int) -> None:
+        self._folder, self._job, self.saved = folder, job, saved
+        self._every = rebuild(job.config["checkpoint_every"])
+        self.interval = _DEFAULT_SECONDS if self._every is None else self._every
+        self._since = time.perf_counter()
+        self._events: tensorboard.Events | None = None
+        self._started = self._warned = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._events is not None:
+            self._events.close()
+
+    def add(self, rows: Rows) -> None:
+        """Log the rows of a chunk."""
+        on_first(lambda: self._add(rows))
+
+    def due(self) -> bool:
+        """Whether it is time for a checkpoint, by the first process's clock."""
+        return is_first() and time.perf_counter() - self._since >= self.interval
+
+    def save(self, state: TrainState, rows: Rows) -> None:
+        """Write a checkpoint, and its policy."""
+        began, whole = time.perf_counter(), checkpoints.Checkpoint(fetch(state), rows)
+        on_first(lambda: self._save(whole))
+        self.saved, self._since = whole.iterations, time.perf_counter()
+        if self._every is None:
+            self.interval = max(_DEFAULT_SECONDS, (self._since - began) / _DEFAULT_SHARE)
+
+    def diverged(self, divergence: dict[str, Any]) -> None:
+        """Note in config.json what ended the run."""
+        config = self._job.config | {"divergence": divergence}
+        on_first(lambda: files.write_document(self._folder / CONFIG, "run", config))
+
+    def _add(self, rows: Rows) -> None:
+        run_folder.write_metrics(self._folder, rows, append=bool(rows["iteration"][0]))
+        if not self._started:
+            self._started = True
+            if self._job.config["tensorboard"]:
+                self._events = tensorboard.Events(self._folder, self.saved * self._job.batch)
+            # Tracing is over, and XLA leaves the interpreter idle from here on.
+            threading.Thread(target=bundle.import_orbax).start()
+        if self._events is not None:
+            self._events.add(rows)
+
+    def _save(self, checkpoint: checkpoints.Checkpoint) -> None:
+        if checkpoint.iterations > self.saved:
+            checkpoints.save(self._folder, checkpoint)
+        policy = self._job.driver.agent.policy(checkpoint.state.agent)
+        if type(policy) is Policy:
+            save_policy(self._folder / POLICY, policy)
+        elif not self._warned:
+            self._warned = True
+            _log.warning(
+                "The agent's policy is not a jaxrl.Policy, so %s is not written. "
+                "Use jaxrl.load_run(path, agent=...).policy.",
+                self._folder / POLICY,
+            )

@@ -1,0 +1,100 @@
+"""Checkpoints: all that a run needs to go on, and its metrics so far."""
+
+import dataclasses
+import logging
+import secrets
+import shutil
+from pathlib import Path
+
+import jax
+
+from jaxrl.core.errors import InputError
+from jaxrl.storage import bundle
+from jaxrl.storage.description import describe, rebuild
+from jaxrl.storage.files import DamagedError, writing
+from jaxrl.storage.history import Rows
+from jaxrl.training.state import TrainState
+
+CHECKPOINTS = "checkpoints"
+_KIND = "checkpoint"
+_KEPT = 2  # the one before serves if the last is damaged
+
+_log = logging.getLogger("jaxrl")
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    """A whole state in host memory, and a row of metrics for each iteration that led to it."""
+
+    state: TrainState
+    rows: Rows
+
+    @property
+    def iterations(self) -> int:
+        """How many are done."""
+        return int(self.state.iteration)
+
+
+def save(run: Path, checkpoint: Checkpoint) -> None:
+    """Add `checkpoint` to the run folder `run`. Only then are older ones removed."""
+    state, place = checkpoint.state, run / CHECKPOINTS / str(checkpoint.iterations)
+    # A host replay takes its structure from the first rollout, so no template can supply it.
+    about = {"host_replay": describe(bundle.paths(state).host_replay)}
+    about["metrics"] = {name: f"metrics.{i}" for i, name in enumerate(checkpoint.rows)}
+    metrics = {about["metrics"][name]: column for name, column in checkpoint.rows.items()}
+    bundle.save(place, _KIND, about, bundle.by_path(state) | metrics)
+    kept = _complete(run)[:_KEPT]
+    with writing(run / CHECKPOINTS):
+        for old in _numbered(run):
+            if old not in kept:
+                (old / bundle.MANIFEST).unlink(missing_ok=True)  # so no half passes for a whole
+                shutil.rmtree(old, ignore_errors=True)
+
+
+def latest(run: Path, template: TrainState) -> Checkpoint | None:
+    """The last checkpoint that is intact, in the form of `template`; None if none was made."""
+    damage = []
+    for place in _complete(run):
+        try:
+            checkpoint = _load(place, template)
+        except DamagedError as error:
+            damage.append(str(error))
+            continue
+        if damage:
+            _log.warning("%s Using the one before, %s.", " ".join(damage), place)
+        return checkpoint
+    if damage:
+        raise DamagedError(
+            f"{' '.join(damage)} No checkpoint is intact. Restore one from a copy, or move "
+            f"{run / CHECKPOINTS} away to train again from the start."
+        )
+    return None
+
+
+def set_aside(run: Path, iterations: int) -> None:
+    """Rename the checkpoints after `iterations`: they are damaged, but not ours to delete."""
+    for place in _complete(run):
+        if int(place.name) > iterations:
+            place.rename(place.with_name(f"damaged-{place.name}-{secrets.token_hex(2)}"))
+
+
+def _numbered(run: Path) -> list[Path]:
+    places = [place for place in (run / CHECKPOINTS).glob("*") if place.name.isdecimal()]
+    return sorted(places, key=lambda place: -int(place.name))
+
+
+def _complete(run: Path) -> list[Path]:
+    return [place for place in _numbered(run) if (place / bundle.MANIFEST).exists()]
+
+
+def _load(place: Path, template: TrainState) -> Checkpoint:
+    about, arrays = bundle.load(place, _KIND)
+    rows = {name: arrays.pop(path) for name, path in about["metrics"].items()}
+    replay = jax.tree.map(arrays.pop, rebuild(about["host_replay"]))
+    if problem := bundle.mismatch(arrays, bundle.by_path(template)):
+        raise InputError(
+            f"The checkpoint {place} is for another agent or environment: {problem}. "
+            "Use the code and the library versions that made it; config.json lists those."
+        )
+    state = jax.tree.map(arrays.__getitem__, bundle.paths(template))
+    return Checkpoint(state.replace(host_replay=replay), rows)

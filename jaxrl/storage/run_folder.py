@@ -1,0 +1,94 @@
+"""The folder of a run or a sweep, held by the one process that may write it."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from jaxrl.core.errors import InputError
+from jaxrl.storage import checkpoints, files, history
+from jaxrl.storage.history import CONFIG, METRICS, Rows
+
+
+@contextlib.contextmanager
+def held(folder: Path) -> Iterator[None]:
+    """Keep other writers out. The system frees the lock if this process dies."""
+    lock = filelock.FileLock(folder / files.LOCK, blocking=False)
+    with files.writing(folder):
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise files.StorageError(
+                f"Another process is training in {folder}. Wait for it or stop it, or choose "
+                "another folder."
+            ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def created(folder: Path, kind: str, config: dict[str, Any]) -> Iterator[None]:
+    """Start and hold a new folder. An error before its first metrics leaves nothing behind."""
+    if not (folder / CONFIG).exists():  # before a lock is put among someone's files
+        _check_empty(folder)
+    new = [path for path in (folder, *folder.parents) if not path.exists()]
+    with held(folder):
+        _check_empty(folder)
+        try:
+            files.write_document(folder / CONFIG, kind, config)
+            yield
+        except BaseException as error:
+            # An interrupted run can be resumed from its config alone; a sweep cannot.
+            resumable = kind == "run" and not isinstance(error, Exception)
+            if not resumable and not (folder / METRICS).exists():
+                _remove(folder, new)
+            raise
+
+
+def _check_empty(folder: Path) -> None:
+    if names := files.contents(folder):
+        if CONFIG in names and _is_ours(folder):
+            raise InputError(
+                f"{folder} already holds a run. Choose another folder, or go on with "
+                f"`jaxrl resume {folder}`."
+            )
+        raise InputError(f"{folder} holds other files, such as {names[0]}. Choose a new folder.")
+
+
+def _is_ours(folder: Path) -> bool:
+    with contextlib.suppress(InputError, files.StorageError):
+        return bool(files.read_document(folder / CONFIG, "run"))
+    return False
+
+
+def _remove(folder: Path, new: list[Path]) -> None:
+    with contextlib.suppress(OSError):  # it stops at anything that is not ours
+        for name in (CONFIG, files.LOCK):
+            (folder / name).unlink(missing_ok=True)
+        for path in new:
+            path.rmdir()
+
+
+def rewind(folder: Path, config: dict[str, Any], last: checkpoints.Checkpoint | None) -> None:
+    """Put a run back to the checkpoint `last`, or to its start, to go on under `config`."""
+    files.write_document(folder / CONFIG, "run", config)
+    with files.writing(folder):
+        checkpoints.set_aside(folder, last.iterations if last else 0)
+        for draft in filter(files.is_draft, folder.iterdir()):
+            draft.unlink()
+    if last:
+        write_metrics(folder, last.rows, append=False)
+
+
+def write_metrics(folder: Path, rows: Rows, *, append: bool) -> None:
+    """Add `rows` to metrics.csv, or make them all that it holds."""
+    path = folder / METRICS
+    if append:
+        with files.writing(path), path.open("ab") as file:
+            file.write(history.lines(rows).encode())
+    else:
+        files.write_file(path, (history.header(rows) + history.lines(rows)).encode())

@@ -1,26 +1,56 @@
 """The settings and gradient steps that every built-in agent has."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, Self, TypeVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
+from flax import struct
 
 from jaxrl.core.config import Config, choice, code, count, number, sizes
 from jaxrl.core.errors import InputError
+from jaxrl.core.records import Metrics
+from jaxrl.core.spaces import Space
 from jaxrl.core.spec import EnvSpec
+from jaxrl.models.builtin import default_torso
 from jaxrl.models.policy import Policy
 from jaxrl.models.torsos import ACTIVATIONS, MLP
 
 Optimizer = Callable[[Any], optax.GradientTransformation]
 Role = Literal["actor", "critic"]
+ROLES: tuple[Role, Role] = ("actor", "critic")
+State = TypeVar("State", bound="ActorCriticState")
 
 
 def adam(learning_rate: Any) -> optax.GradientTransformation:
     """Adam, run over one flat vector: a few kernels instead of a few for each array."""
     return optax.flatten(optax.adam(learning_rate, eps=1e-5))
+
+
+class ActorCriticState(struct.PyTreeNode):
+    """Both networks, and their optimisers' states by role."""
+
+    actor: Policy
+    critic: Any
+    opt_states: dict[str, Any]
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """Both networks' parameters, by role."""
+        return {"actor": self.actor.params, "critic": self.critic.params}
+
+    def with_params(self, params: dict[str, Any]) -> Self:
+        """This state with other `params` for some roles."""
+        return self.replace(
+            **{role: getattr(self, role).replace(params=own) for role, own in params.items()}
+        )
+
+    def observe(self, obs: Any, axis_name: str | None = None) -> Self:
+        """This state with a batch of observations added to both networks' statistics."""
+        critic = self.critic.replace(view=self.critic.view.observe(obs, axis_name))
+        return self.replace(actor=self.actor.observe(obs, axis_name), critic=critic)
 
 
 class ActorCritic(Config):
@@ -33,11 +63,12 @@ class ActorCritic(Config):
     critic_lr: float = number(2e-3, "The critic's first learning rate.")
     anneal_to: float = number(0.02, "Rates fall linearly to this share of the first; 1 keeps them.")
     max_grad_norm: float | None = number(
-        0.5, "Clip each network's gradient to this.", optional=True
+        0.5, "Clip each network's gradient to this; None for no limit.", low=1e-12, optional=True
     )
     actor_hidden: tuple[int, ...] = sizes((64, 64), "The widths of the actor's layers.")
     critic_hidden: tuple[int, ...] = sizes((64, 64), "The widths of the critic's layers.")
     activation: str = choice("tanh", "The hidden layers' activation.", tuple(ACTIVATIONS))
+    precision: str = choice("float32", "What hidden layers compute in.", ("float32", "bfloat16"))
     normalize_observations: bool = choice(True, "Standardise observations by running moments.")
     shared_actors: bool | None = choice(
         None,
@@ -52,7 +83,7 @@ class ActorCritic(Config):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for role in ("actor", "critic"):
+        for role in ROLES:
             torso = getattr(self, f"{role}_torso")
             if torso is not None:
                 if not isinstance(torso, nn.Module):
@@ -61,7 +92,8 @@ class ActorCritic(Config):
                     )
                 self._refuse_changed(f"{role}_hidden", f"{role}_torso replaces those layers")
         if self.actor_torso is not None and self.critic_torso is not None:
-            self._refuse_changed("activation", "both networks have torsos of their own")
+            for name in ("activation", "precision"):
+                self._refuse_changed(name, "both networks have torsos of their own")
         if self.actor_optimizer is not None and self.critic_optimizer is not None:
             self._refuse_changed("optimizer", "both networks have optimisers of their own")
 
@@ -79,17 +111,25 @@ class ActorCritic(Config):
 
     def act_with_noise(self, state: Any, obs: Any, noise: Any) -> tuple[Any, jax.Array, Any]:
         """`act`, given `noise` in place of a key."""
-        sample = state.actor.distribution(obs).perturbed(noise)
-        return state, state.actor.to_action(sample), {"sample": sample}
+        raise NotImplementedError
 
     def _refuse_changed(self, name: str, reason: str) -> None:
         value = getattr(self, name)
         if not isinstance(value, jax.Array) and value != self.__dataclass_fields__[name].default:
             raise InputError(f"{name}={value!r} would do nothing: {reason}. Leave it out.")
 
-    def _torso(self, role: Role) -> nn.Module:
-        torso = getattr(self, f"{role}_torso")
-        return MLP(getattr(self, f"{role}_hidden"), self.activation) if torso is None else torso
+    def _torso(self, role: Role, space: Space) -> nn.Module:
+        if (torso := getattr(self, f"{role}_torso")) is not None:
+            return torso
+        return default_torso(
+            space, MLP(getattr(self, f"{role}_hidden"), self.activation, self.precision)
+        )
+
+    def _new_actor(self, key: jax.Array, spec: EnvSpec, **more: Any) -> Policy:
+        torso, shared = self._torso("actor", spec.observation), self._shares_actors(spec)
+        return Policy.create(
+            key, spec, torso, normalize=self.normalize_observations, shared=shared, **more
+        )
 
     def _activation_bytes(self, spec: EnvSpec) -> int:
         """A low estimate of what a gradient keeps for each step of its batch."""
@@ -102,25 +142,30 @@ class ActorCritic(Config):
             return spec.cooperative and not spec.members
         return self.shared_actors
 
-    def _rate(self, role: Role, progress: Any) -> Any:
-        return getattr(self, f"{role}_lr") * (1 - progress + self.anneal_to * progress)
+    def _rates(self, progress: Any) -> Metrics:
+        share = 1 - progress + self.anneal_to * progress
+        return {f"{role}_lr": getattr(self, f"{role}_lr") * share for role in ROLES}
 
     def _optimizer(self, role: Role, progress: Any = 0.0) -> optax.GradientTransformationExtraArgs:
         make = getattr(self, f"{role}_optimizer") or self.optimizer
-        return optax.with_extra_args_support(make(self._rate(role, progress)))
+        return optax.with_extra_args_support(make(self._rates(progress)[f"{role}_lr"]))
+
+    def _opt_states(self, params: dict[str, Any]) -> dict[str, Any]:
+        return {role: self._optimizer(role).init(params[role]) for role in ROLES}
 
     def _descend(
-        self, role: Role, params: Any, opt_state: Any, grads: Any, progress: Any, **extra: Any
-    ) -> tuple[Any, Any, jax.Array]:
-        """New parameters and optimiser state, and the gradient's norm before clipping.
+        self, role: Role, state: State, grads: Any, progress: Any, **extra: Any
+    ) -> tuple[State, jax.Array]:
+        """The state after a step of one network, and its gradient's norm before clipping.
 
         `extra` has the loss's `value` and `value_fn`, which line searches need.
         """
         norm = jnp.linalg.norm(jnp.concatenate([g.ravel() for g in jax.tree.leaves(grads)]))
-        clipped = grads
+        clipped, params = grads, state.params[role]
         if self.max_grad_norm is not None:
-            scale = jnp.minimum(1, self.max_grad_norm / (norm + 1e-12))
-            clipped = optax.tree.scale(scale, grads)
-        optimizer = self._optimizer(role, progress)
-        updates, opt_state = optimizer.update(clipped, opt_state, params, grad=grads, **extra)
-        return optax.apply_updates(params, updates), opt_state, norm
+            clipped = optax.tree.scale(jnp.minimum(1, self.max_grad_norm / (norm + 1e-12)), grads)
+        updates, opt_state = self._optimizer(role, progress).update(
+            clipped, state.opt_states[role], params, grad=grads, **extra
+        )
+        state = state.with_params({role: optax.apply_updates(params, updates)})
+        return state.replace(opt_states={**state.opt_states, role: opt_state}), norm

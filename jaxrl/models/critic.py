@@ -1,4 +1,4 @@
-"""A critic, and what it sees of an observation."""
+"""Critics, and what they see of an observation."""
 
 from typing import Any, Self
 
@@ -10,8 +10,10 @@ from flax import struct
 from jaxrl.core.records import as_observation
 from jaxrl.core.spaces import Space
 from jaxrl.core.spec import EnvSpec
+from jaxrl.models.builtin import has_image
 from jaxrl.models.encoding import add_moments, encode, example, start_moments
 from jaxrl.models.network import Network
+from jaxrl.models.recurrent import Past
 from jaxrl.models.torsos import flatten
 
 
@@ -30,15 +32,16 @@ class View(struct.PyTreeNode):
     def create(cls, spec: EnvSpec, central: bool, normalize: bool) -> Self:
         """A view that has seen nothing yet."""
         view = cls(None, spec, central)
-        return view.replace(moments=start_moments(view._space, view._team, normalize))
+        return view.replace(moments=start_moments(view.space, view._team, normalize))
 
     @property
     def _reads_state(self) -> bool:
         return self.central and self.spec.state is not None
 
     @property
-    def _space(self) -> Space:
-        return self.spec.state if self._reads_state else self.spec.observation  # type: ignore[return-value]
+    def space(self) -> Space:
+        """The space of what it reads."""
+        return self.spec.state if self.central and self.spec.state else self.spec.observation
 
     @property
     def _team(self) -> tuple[int, ...]:
@@ -46,23 +49,25 @@ class View(struct.PyTreeNode):
 
     def example(self) -> Any:
         """One encoded observation, as a batch."""
-        zeros = example(self._space, (1, *self._team))
+        zeros = example(self.space, (1, *self._team))
         return self.encode(as_observation(zeros).replace(state=zeros))
 
     def encode(self, obs: Any) -> Any:
         """A batch of observations as the critic's torso takes it."""
         obs = as_observation(obs)
-        inputs = encode(self._space, self.moments, obs.state if self._reads_state else obs.value)
+        inputs = encode(self.space, self.moments, obs.state if self._reads_state else obs.value)
         if not (self.central and self._team):
             return inputs
-        each = jax.vmap(flatten, 1, 1)(inputs)
-        return flatten(each if obs.alive is None else jnp.where(obs.alive[..., None], each, 0))
+        if obs.alive is not None:
+            inputs = jax.tree.map(lambda x: jnp.where(obs.alive.T, x.T, 0).T, inputs)
+        # A team's images keep their shape, and its agent axis counts as channels.
+        return inputs if has_image(self.space) else flatten(jax.vmap(flatten, 1, 1)(inputs))
 
     def observe(self, obs: Any, axis_name: str | None = None) -> Self:
         """This view with a batch of observations added to its statistics."""
         obs = as_observation(obs)
         seen, alive = (obs.state, None) if self._reads_state else (obs.value, obs.alive)
-        return self.replace(moments=add_moments(self._space, self.moments, seen, alive, axis_name))
+        return self.replace(moments=add_moments(self.space, self.moments, seen, alive, axis_name))
 
 
 class Critic(struct.PyTreeNode):
@@ -80,7 +85,43 @@ class Critic(struct.PyTreeNode):
         network = central if view.central else Network(torso, 1, agents, shared)
         return cls(network.init(key, view.example()), view, network)
 
-    def apply(self, inputs: Any) -> tuple[jax.Array, jax.Array]:
+    def apply(self, inputs: Any, past: Past | None = None) -> tuple[jax.Array, jax.Array]:
         """`[batch, (agent)]` values and the torso's features, for encoded observations."""
-        values, features = self.network.apply(self.params, inputs)
+        values, features = self.network.apply(self.params, inputs, past)
         return values.reshape(len(values), *self.view.spec.team_shape), features
+
+
+class ActionCritic(struct.PyTreeNode):
+    """Q of a central view and all agents' actions: one for the team, or one for each agent."""
+
+    params: Any
+    view: View
+    network: Network = struct.field(pytree_node=False)
+
+    @classmethod
+    def create(cls, key: jax.Array, view: View, torso: nn.Module, per_agent: bool) -> Self:
+        """An untrained critic."""
+        spec = view.spec
+        critic = cls(None, view, Network(torso, 1, len(spec.agents) if per_agent else 0))
+        inputs = critic._inputs(view.example(), jnp.zeros((1, *spec.team_shape, spec.action_size)))
+        return critic.replace(params=critic.network.init(key, inputs))
+
+    def apply(self, seen: Any, actions: jax.Array) -> jax.Array:
+        """`[batch]` or `[batch, agent]` values of encoded observations and actions.
+
+        `actions` is `[batch, (agent), size]`, or `[batch, critic, agent, size]` to show each
+        agent's critic other actions.
+        """
+        return self.network.apply(self.params, self._inputs(seen, actions))[0][..., 0]
+
+    def _inputs(self, seen: Any, actions: jax.Array) -> Any:
+        def for_each(x: jax.Array) -> jax.Array:
+            critics = self.network.agents
+            return jnp.repeat(x[:, None], critics, axis=1) if critics else x
+
+        joint = (
+            actions.reshape(*actions.shape[:2], -1)
+            if actions.ndim == 4
+            else for_each(flatten(actions))
+        )
+        return {"action": joint, "observation": jax.tree.map(for_each, seen)}

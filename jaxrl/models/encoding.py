@@ -74,3 +74,11 @@ def to_action(spec: EnvSpec, sample: jax.Array) -> jax.Array:
     box = spec.action_box
     centre, radius = _centre_and_radius(box)
     return jnp.clip(centre + radius * sample, box.low, box.high).reshape(shape)
+
+
+def from_action(spec: EnvSpec, action: jax.Array) -> jax.Array:
+    """An action as a critic takes it: flat, and one-hot or with its bounds at -1 and 1."""
+    if not isinstance(spec.action, Box):
+        return one_hot(_flat(spec.action, action - spec.action.start), spec.choices)
+    centre, radius = _centre_and_radius(spec.action_box)
+    return (_flat(spec.action, action) - centre) / np.where(radius > 0, radius, np.inf)

@@ -1,19 +1,23 @@
 """A trained policy, standing alone."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
-from jaxrl.core.checks import as_array, as_key
+from jaxrl.core import team
+from jaxrl.core.checks import as_array, as_key, is_traced
 from jaxrl.core.errors import InputError
 from jaxrl.core.records import as_observation
 from jaxrl.core.spaces import ArraySpace, map_space
 from jaxrl.core.spec import EnvSpec
 from jaxrl.models.encoding import add_moments, encode, example, start_moments, to_action
 from jaxrl.models.network import Network
+from jaxrl.models.recurrent import Past
 from jaxrl.ops.distributions import Categorical, Distribution, Gaussian
 from jaxrl.ops.minibatch import merge_leading, split_leading
 
@@ -21,12 +25,18 @@ _FORBIDDEN = -1e9  # finite, so that 0 * logit is 0 in the entropy
 
 
 class Policy(struct.PyTreeNode):
-    """An actor's weights, observation statistics and action bounds. It takes raw observations."""
+    """An actor's weights, observation statistics and action bounds. It takes raw observations.
+
+    A policy that is `squash`ed passes its outputs through tanh, and explores with a set `log_std`;
+    any other learns its own among its `params`.
+    """
 
     params: Any
     moments: Any
     spec: EnvSpec = struct.field(pytree_node=False)
     network: Network = struct.field(pytree_node=False)
+    squash: bool = struct.field(pytree_node=False, default=False)
+    log_std: Any = None
 
     @classmethod
     def create(
@@ -38,6 +48,7 @@ class Policy(struct.PyTreeNode):
         normalize: bool = True,
         shared: bool = False,
         std: Any = 1.0,
+        squash: bool = False,
     ) -> Self:
         """An untrained policy, for an agent's `init`.
 
@@ -45,33 +56,85 @@ class Policy(struct.PyTreeNode):
             normalize: Whether observations are standardised by the moments that `observe` keeps.
             shared: Whether a team's agents use one set of weights.
             std: The spread of continuous actions, where their bounds are at -1 and 1.
+            squash: Whether continuous actions pass through tanh, and `std` is not learnt.
         """
         network = Network(torso, spec.action_size, len(spec.agents), shared)
         moments = start_moments(spec.observation, spec.team_shape, normalize)
         inputs = encode(spec.observation, moments, example(spec.observation, (1, *spec.team_shape)))
         params = network.init(key, inputs, head_scale=0.01)
+        if squash:
+            return cls(params, moments, spec, network, True, jnp.log(jnp.float32(std)))
         if spec.continuous:
             params["log_std"] = jnp.full_like(params["head"]["bias"], jnp.log(std))
         return cls(params, moments, spec, network)
 
     def act(self, obs: Any, key: Any = None, mask: Any = None) -> Any:
-        """The action for one observation or a batch of them: greedy, or sampled if given a key.
+        """The action for one observation, a batch, or PettingZoo's `{agent: observation}`.
 
-        `mask` is True for each allowed discrete action.
+        It is greedy, or sampled if given a key. `mask` is True for each allowed discrete action.
+        Observations from the host get actions that a host environment accepts as they are.
         """
+        if self.network.memory_size:
+            raise InputError(
+                "This policy has memory. Start with memory = policy.initial_memory(), and call "
+                "memory, action = policy.step(memory, obs)."
+            )
+        return self.step(None, obs, key=key, mask=mask)[1]
+
+    def initial_memory(self, batch: tuple[int, ...] = ()) -> jax.Array | None:
+        """The memory that `step` starts from, or None for a policy without."""
+        return self.network.initial_memory(batch)
+
+    def step(
+        self, memory: Any, obs: Any, reset: Any = False, key: Any = None, mask: Any = None
+    ) -> tuple[Any, Any]:
+        """`act` with memory: `(memory, action)`. `reset` is True where `obs` starts an episode."""
+        names = list(obs) if team.is_team_dict(self.spec, obs) else None
+        if names is not None:
+            obs, mask = team.pack(self.spec, obs, mask), None
+        elif not self.spec.agents and isinstance(obs, Mapping):
+            obs, own = team.split_mask(self.spec, obs)
+            mask = own if mask is None else mask
         obs = as_observation(obs)
         value = map_space(lambda _, x: as_array("obs", x), self.spec.observation, obs.value)
         mask = obs.mask if mask is None else mask
         mask = None if mask is None else as_array("mask", mask)
-        return _act(self, value, None if key is None else as_key(key), mask)
+        past = None
+        if self.network.memory_size:
+            past = Past(as_array("memory", memory), as_array("reset", reset))
+        elif memory is not None:
+            raise InputError("This policy has no memory: pass None, as initial_memory() gives.")
+        memory, action = _step(self, value, past, None if key is None else as_key(key), mask)
+        if names is not None:
+            return memory, team.unpack(self.spec, action, names)
+        on_device = is_traced(action) or isinstance(jax.tree.leaves(value)[0], jax.Array)
+        return memory, action if on_device else np.array(action)[()]
 
     def distribution(self, obs: Any) -> Distribution:
         """The distribution over flat samples, for observations with any batch axes."""
+        return self.recall(obs, None)[1]
+
+    def recall(self, obs: Any, past: Past | None) -> tuple[Any, Distribution]:
+        """The memory after one step, and `distribution`. `past` may lack the batch axes."""
         obs = as_observation(obs)
         batch = self.batch_shape(obs)
-        inputs = merge_leading(self.encode(obs), len(batch))
-        outputs, _ = self.network.apply(self.params, inputs)
-        return self.head(split_leading(outputs, batch), obs.mask)
+        if past is not None:
+            whole = (*batch, *self.spec.team_shape, self.network.memory_size)
+            if past.memory.shape not in (whole, whole[len(batch) :]) or past.first.shape not in (
+                batch,
+                (),
+            ):
+                raise InputError(
+                    f"For this obs, memory must have shape {whole} and reset {batch}, with or "
+                    f"without the batch axes; got {past.memory.shape} and {past.first.shape}."
+                )
+            past = Past(
+                jnp.broadcast_to(past.memory, whole).astype(jnp.float32),
+                jnp.broadcast_to(past.first, batch),
+            )
+        inputs, past = merge_leading((self.encode(obs), past), len(batch))
+        outputs, features = split_leading(self.network.apply(self.params, inputs, past), batch)
+        return None if past is None else features, self.head(outputs, obs.mask)
 
     def to_action(self, sample: jax.Array) -> jax.Array:
         """A sample of `distribution` as an action that the environment accepts."""
@@ -93,6 +156,8 @@ class Policy(struct.PyTreeNode):
         if self.spec.continuous:
             if mask is not None:
                 raise InputError("mask applies to discrete actions, and this policy's are a Box.")
+            if self.squash:
+                return Gaussian(jnp.tanh(outputs), self.log_std, used)
             return Gaussian(outputs, self.params["log_std"], used)
         if mask is not None:
             if mask.shape != outputs.shape:
@@ -125,6 +190,7 @@ class Policy(struct.PyTreeNode):
 
 
 @jax.jit
-def _act(policy: Policy, value: Any, key: Any, mask: Any) -> jax.Array:
-    distribution = policy.distribution(as_observation(value).replace(mask=mask))
-    return policy.to_action(distribution.mode() if key is None else distribution.sample(key))
+def _step(policy: Policy, value: Any, past: Past | None, key: Any, mask: Any) -> Any:
+    memory, distribution = policy.recall(as_observation(value).replace(mask=mask), past)
+    sample = distribution.mode() if key is None else distribution.sample(key)
+    return memory, policy.to_action(sample)

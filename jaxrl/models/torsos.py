@@ -1,4 +1,4 @@
-"""The built-in torsos. A torso maps a batch of encoded observations to `[batch, features]`."""
+"""Dense layers and the plain torso. A torso maps encoded observations to `[batch, features]`."""
 
 import math
 from collections.abc import Callable
@@ -39,7 +39,7 @@ def dense(layer: dict[str, jax.Array], x: jax.Array) -> jax.Array:
     With the batch last, XLA's CPU back end has a fast kernel for all three products of a gradient
     step, and vectorises over the batch however few the features.
     """
-    return _dense(layer["kernel"], layer["bias"], x)
+    return _dense(layer["kernel"].astype(x.dtype), layer["bias"].astype(x.dtype), x)
 
 
 @jax.custom_vjp
@@ -78,14 +78,15 @@ def flatten(inputs: Any) -> jax.Array:
 
 
 class MLP(nn.Module):
-    """Dense layers over the flattened observation."""
+    """Dense layers over the flattened observation, computed in `precision`."""
 
     hidden: tuple[int, ...] = (64, 64)
     activation: str = "tanh"
+    precision: str = "float32"
 
     @nn.compact
     def __call__(self, inputs: Any) -> jax.Array:
-        x = flatten(inputs).T
+        x = flatten(inputs).T.astype(self.precision)
         for i, width in enumerate(self.hidden):
             layer = self.param(f"layer_{i}", new_layer, len(x), width, 2**0.5)
             x = ACTIVATIONS[self.activation](dense(layer, x))

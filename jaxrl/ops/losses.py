@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import struct
+from jax import lax
 
 from jaxrl.core.records import Metrics, Transition
 from jaxrl.ops.distributions import Distribution
@@ -68,5 +69,7 @@ def ppo_loss(agent: Any, prediction: Prediction, batch: Minibatch) -> tuple[jax.
         "clip_fraction": (ratio != clipped).astype(ratio.dtype),
     }
     metrics = {name: mean(term, batch.alive) for name, term in terms.items()}
+    seen = lax.stop_gradient(ratio if batch.alive is None else jnp.where(batch.alive, ratio, 1))
+    metrics |= {"ratio_min": seen.min(), "ratio_max": seen.max()}
     loss = metrics["actor_loss"] - agent.entropy_coef * metrics["entropy"] + metrics["critic_loss"]
     return loss, metrics

@@ -31,6 +31,20 @@ def permutations(key: jax.Array, count: int, size: int) -> jax.Array:
     return (a * b_size + b).astype(jnp.int32)
 
 
+def shuffled(
+    key: jax.Array, shape: tuple[int, ...], epochs: int, minibatches: int, keep_time: bool = False
+) -> jax.Array:
+    """The rows of each epoch's minibatches, in a flattened rollout of `shape` = (time, env).
+
+    With `keep_time`, a minibatch is all steps of some copies, in time-major order.
+    """
+    time, envs = shape
+    if not keep_time:
+        return permutations(key, epochs, time * envs).reshape(epochs * minibatches, -1)
+    copies = permutations(key, epochs, envs).reshape(epochs * minibatches, 1, -1)
+    return (envs * jnp.arange(time)[:, None] + copies).reshape(len(copies), -1)
+
+
 def _hash(x: jax.Array) -> jax.Array:
     for multiplier in (0x85EBCA6B, 0xC2B2AE35):  # MurmurHash3's finaliser
         x = (x ^ (x >> 15)) * np.uint32(multiplier)
@@ -45,7 +59,7 @@ def take(tree: Any, indices: jax.Array) -> Any:
 
 
 def packed(tree: Any) -> Callable[[jax.Array], Any]:
-    """`take` for `tree`, with its narrow 32-bit arrays side by side so that one gather serves all."""
+    """`take` for `tree`, with narrow 32-bit arrays side by side, so that one gather serves."""
     leaves, structure = jax.tree.flatten(tree)
     widths = {
         i: width

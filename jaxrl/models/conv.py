@@ -1,0 +1,65 @@
+"""The torso for images."""
+
+import math
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxrl.models.torsos import MLP, dense, new_layer
+
+_KERNEL = 3
+_SMALL = 12  # the side from which an image is halved
+
+
+def image_axis(shape: tuple[int, ...]) -> int | None:
+    """The first of an image's two spatial axes, or None if `shape` is too small for an image."""
+    sides = [min(shape[axis : axis + 2]) for axis in range(len(shape) - 1)]
+    if not sides or max(sides) < (32 if len(shape) == 2 else 7):
+        return None
+    return sides.index(max(sides))
+
+
+class Conv(nn.Module):
+    """3 x 3 ReLU convolutions over each image in the observation, then `torso` over everything.
+
+    Layers of stride 2 shrink a large image to under 12 pixels a side; one of stride 1 follows.
+    All axes but the two spatial ones count as channels, whether they come first or last.
+    """
+
+    torso: nn.Module = MLP((128,), "relu")
+    channels: int = 16
+    precision: str = "float32"
+
+    @nn.compact
+    def __call__(self, inputs: Any) -> jax.Array:
+        parts = jax.tree.leaves(inputs)
+        for i, x in enumerate(parts):
+            if (axis := image_axis(x.shape[1:])) is not None:
+                parts[i] = self._features(f"image_{i}", x.astype(self.precision), axis + 1)
+        return self.torso(parts[0] if len(parts) == 1 else parts)
+
+    def _features(self, name: str, x: jax.Array, axis: int) -> jax.Array:
+        x = jnp.moveaxis(x, (axis, axis + 1, 0), (-3, -2, -1))
+        x = x.reshape(math.prod(x.shape[:-3]), *x.shape[-3:])  # [channel, row, column, batch]
+        stride, depth = 2, 0
+        while stride > 1:
+            stride = 2 if min(x.shape[1:3]) >= _SMALL else 1
+            x = _patches(x, stride)
+            width = self.channels * min(depth + 1, 2)
+            layer = self.param(f"{name}_layer_{depth}", new_layer, len(x), width, 2**0.5)
+            x = nn.relu(dense(layer, x.reshape(len(x), math.prod(x.shape[1:])))).reshape(
+                width, *x.shape[1:]
+            )
+            depth += 1
+        return x.reshape(math.prod(x.shape[:3]), x.shape[3]).T
+
+
+def _patches(x: jax.Array, stride: int) -> jax.Array:
+    """Each window's pixels as channels. Unlike a convolution, a product stays fast under vmap."""
+    rows, columns = (side - _KERNEL + 1 for side in x.shape[1:3])
+    offsets = [(i, j) for i in range(_KERNEL) for j in range(_KERNEL)]
+    return jnp.concatenate(
+        [x[:, i : i + rows : stride, j : j + columns : stride] for i, j in offsets]
+    )

@@ -1,0 +1,88 @@
+"""Experience replay: a ring of whole steps of all copies, on the device or in host memory."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import lax
+
+from jaxrl.core.errors import InputError
+from jaxrl.core.records import Observation, PerEnv, Transition, as_observation
+from jaxrl.core.spaces import ArraySpace, Box, Space, map_space
+from jaxrl.core.spec import EnvSpec
+from jaxrl.ops.minibatch import merge_leading, take
+
+
+def layout(spec: EnvSpec) -> Transition:
+    """The shapes of one stored step, with room for all that an observation may carry."""
+    team, shaped = spec.team_shape, jax.ShapeDtypeStruct
+
+    def arrays(space: Space, *leading: int) -> Any:
+        def one(part: ArraySpace) -> Any:
+            wide = isinstance(part, Box) and part.dtype.itemsize > 1
+            return shaped((*leading, *part.shape), np.float32 if wide else part.dtype)
+
+        return map_space(one, space)
+
+    flags = shaped(team, bool)
+    obs = Observation(
+        arrays(spec.observation, *team),
+        mask=None if spec.continuous else shaped((*team, spec.action_size), bool),
+        state=None if spec.state is None else arrays(spec.state),
+        alive=flags if team else None,
+    )
+    return Transition(obs, arrays(spec.action, *team), shaped(team, np.float32), obs, flags, flags)
+
+
+class Replay(struct.PyTreeNode):
+    """The latest steps, as `[slot, env, ...]`. `filled` slots hold data; `cursor` is the next."""
+
+    steps: PerEnv
+    cursor: Any
+    filled: Any
+
+    @classmethod
+    def create(cls, spec: EnvSpec, slots: int, envs: int, *, on_host: bool = False) -> Self:
+        """An empty replay. On the host its arrays are NumPy's, and `add` changes them."""
+        zeros: Any = np.zeros if on_host else jnp.zeros
+        steps = jax.tree.map(lambda x: zeros((slots, envs, *x.shape), x.dtype), layout(spec))
+        return cls(PerEnv(steps, axis=1), zeros((), np.int32), zeros((), np.int32))
+
+    def add(self, rollout: Transition) -> Self:
+        """Write a rollout over the oldest slots. Its length must divide the number of slots."""
+        slots, length = len(self.steps.value.reward), len(rollout.reward)
+        if slots % length or rollout.reward.shape[1:] != self.steps.value.reward.shape[1:]:
+            raise InputError(
+                f"A rollout with rewards of shape {rollout.reward.shape} does not fit a replay of "
+                f"{self.steps.value.reward.shape}. Collect rollout_steps of num_envs copies."
+            )
+
+        def write(stored: Any, new: Any) -> Any:
+            if new is None:
+                return stored
+            if stored.dtype.itemsize == 1 and stored.dtype != bool and new.dtype.kind == "f":
+                raise InputError(f"The spec declares {stored.dtype}, but the data is {new.dtype}.")
+            if isinstance(stored, np.ndarray):
+                stored[self.cursor : self.cursor + length] = new
+                return stored
+            return lax.dynamic_update_slice_in_dim(stored, new.astype(stored.dtype), self.cursor, 0)
+
+        steps = jax.tree.map(write, self.steps.value, _plain(rollout))
+        filled = (self.filled + length).clip(max=slots)
+        return type(self)(PerEnv(steps, axis=1), (self.cursor + length) % slots, filled)
+
+    def take(self, rows: Any, like: Transition) -> Transition:
+        """Steps by `slot * envs + env`, with the parts that the rollout `like` has."""
+        steps = jax.tree.map(
+            lambda stored, given: None if given is None else stored, self.steps.value, _plain(like)
+        )
+        if isinstance(steps.reward, np.ndarray):
+            return jax.tree.map(lambda x: x.take(rows, axis=0), merge_leading(steps))
+        return take(merge_leading(steps), rows)
+
+
+def _plain(steps: Transition) -> Transition:
+    obs, next_obs = as_observation(steps.obs), as_observation(steps.next_obs)
+    return steps.replace(obs=obs, next_obs=next_obs, extras=None)

@@ -26,7 +26,7 @@ def mean(x: jax.Array, where: Any = None, axis: Any = None, axis_name: str | Non
 
 
 def weighted_by_presence(means: Any, where: Any, axis_name: str | None) -> Any:
-    """One device's `means` over `where`, scaled so that `across` gives the mean over all entries."""
+    """One device's `means` over `where`, scaled so that `across` gives the overall mean."""
     if where is None or axis_name is None:
         return means
     present = where.sum(dtype=jnp.float32)

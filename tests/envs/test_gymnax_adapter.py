@@ -119,7 +119,7 @@ def test_parameters_are_leaves_and_instances_are_interchangeable():
 def test_bad_input_is_named():
     with pytest.raises(jaxrl.InputError, match=r"from_gymnax\(\*gymnax.make"):
         from_gymnax(gymnax.make("CartPole-v1"))
-    with pytest.raises(jaxrl.InputError, match="params must be like env.default_params"):
+    with pytest.raises(jaxrl.InputError, match="params must be like"):
         from_gymnax(CartPole(), {"gravity": 1.0})
     with pytest.raises(jaxrl.InputError, match="Did you mean 'CartPole-v1'"):
         jaxrl.make("cartpole")

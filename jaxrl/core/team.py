@@ -11,7 +11,7 @@ from jaxrl.core.codec import Member, Part
 from jaxrl.core.errors import InputError, nearest
 from jaxrl.core.records import Observation
 from jaxrl.core.spaces import ArraySpace, Box, Dict, Space, map_space
-from jaxrl.core.spec import EnvSpec
+from jaxrl.core.spec import EnvSpec, flat_size
 
 
 def is_team_dict(spec: EnvSpec, obs: Any) -> bool:
@@ -68,7 +68,7 @@ def members(spec: EnvSpec) -> tuple[Member, ...]:
             flat=observation != spec.observation,
             action=parts(action, f"{owner} action")[0],
             padded=used is not None,
-            mask_columns=None if spec.continuous else np.flatnonzero(row),
+            mask_columns=None if spec.continuous else np.flatnonzero(row)[: flat_size(action)],
         )
         for owner, (observation, action), row in zip(owners, spaces, allowed, strict=True)
     )

@@ -37,15 +37,17 @@ class HostCollector:
         """As `iteration.gather`. The environment's part of the rollout is in NumPy arrays."""
         batch, env, slab = self._batch, self._env, self._slab
         frame, rows = as_bytes(batch.frame), as_bytes(slab)
-        obs, ended = env.observation(batch.frame["obs"]), batch.frame["ended"]
-        noise, carry, fresh = _begin(self._agent, state, obs, ended)
+        obs = env.observation(batch.frame["obs"])
+        flags = batch.frame["terminated"], batch.frame["truncated"]
+        noise, carry, fresh = _begin(self._agent, state, obs, flags)
         if not self._seeded:
             batch.reset(np.asarray(fresh).tolist())
             self._seeded = True
         fixed, tree = jax.tree.flatten((self._agent, state.agent, noise))
-        seen, seen_tree = jax.tree.flatten((obs, ended))
+        seen, seen_tree = jax.tree.flatten((obs, flags))
         act, actions = _actor(tree, seen_tree), []
-        ended[:] = False  # the last rollout has already seen to these
+        for flag in flags:  # the last rollout has already had the agent forget these
+            flag[...] = False
         rows[0] = frame
         for row in rows[1:]:
             carry, action = act(fixed, carry, seen)
@@ -55,7 +57,7 @@ class HostCollector:
         _, changed, extras = carry
         acted = _merge(state.agent, changed)
         if hasattr(self._agent, "forget"):
-            acted = _merge(acted, _forget(self._agent, acted, ended.copy()))
+            acted = _merge(acted, _forget(self._agent, acted, jax.tree.map(np.array, flags)))
         steps = slab[1:]
         fields = [steps[name] for name in ("reward", "terminated", "truncated", "ended")]
         fields += [env.observation(slab["obs"][:-1]), env.observation(steps["next_obs"])]
@@ -75,20 +77,26 @@ def _changes(before: Any, after: Any) -> dict[int, Any]:
 
 def _merge(tree: Any, changes: dict[int, Any]) -> Any:
     leaves, structure = jax.tree.flatten(tree)
-    return structure.unflatten([changes.get(i, leaf) for i, leaf in enumerate(leaves)])
+    return jax.tree.unflatten(structure, [changes.get(i, leaf) for i, leaf in enumerate(leaves)])
 
 
-def _act(agent: Any, state: Any, noise: Any, time: Any, obs: Any, ended: Any) -> Any:
+def _ended(terminated: jax.Array, truncated: jax.Array) -> jax.Array:
+    """The copies in which no agent goes on, found as an update finds them."""
+    return (terminated | truncated).reshape(len(terminated), -1).all(1)
+
+
+def _act(agent: Any, state: Any, noise: Any, time: Any, obs: Any, flags: Any) -> Any:
+    """Forget the episodes that the step before ended, then act."""
     drawn = jax.tree.map(lambda x: x[time], noise)
-    return collect.act(agent, collect.forget(agent, state, ended), obs, drawn)
+    return collect.act(agent, collect.forget(agent, state, _ended(*flags)), obs, drawn)
 
 
 @jax.jit
-def _begin(agent: Any, state: TrainState, obs: Any, ended: Any) -> Any:
-    """A rollout's noise, its first carry, and seeds. `obs` and `ended` only give their shapes."""
+def _begin(agent: Any, state: TrainState, obs: Any, flags: Any) -> Any:
+    """A rollout's noise, its first carry, and seeds. `obs` and `flags` only give their shapes."""
     act_key, reset_key = jax.random.split(iteration.keys(state)[0])
     noise = collect.draw(agent, state.agent, act_key, (agent.rollout_steps, agent.num_envs))
-    acted, _, extras = _act(agent, state.agent, noise, 0, obs, ended)
+    acted, _, extras = _act(agent, state.agent, noise, 0, obs, flags)
     leaves = jax.tree.leaves(state.agent)
     changing = {i: jnp.copy(leaves[i]) for i in _changes(state.agent, acted)}
     extras = jax.tree.map(
@@ -113,5 +121,5 @@ def _actor(tree: Any, seen_tree: Any) -> Callable[..., Any]:
 
 
 @jax.jit
-def _forget(agent: Any, state: Any, ended: Any) -> dict[int, Any]:
-    return _changes(state, collect.forget(agent, state, ended))
+def _forget(agent: Any, state: Any, flags: Any) -> dict[int, Any]:
+    return _changes(state, collect.forget(agent, state, _ended(*flags)))

@@ -141,7 +141,7 @@ class GymnasiumBatch(Batch):
         self._next.write(0, rows, obs, infos)
         for column, part, values in zip(self._outcome, _OUTCOME, outcome, strict=True):
             column[rows] = part.read(values)
-        np.logical_or(*self._outcome[1:], out=self._ended)
+        np.logical_or(self._outcome[1], self._outcome[2], out=self._ended)
         self._obs.bytes[...] = self._next.bytes
 
 

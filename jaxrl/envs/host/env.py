@@ -58,7 +58,7 @@ class HostEnv:
         def element(space: Space, prefix: str) -> Any:
             return team.nest(space, [records[name] for name in names if name.startswith(prefix)])
 
-        more = {name: records[name] for name in ("mask", "alive") if name in names}
+        more: dict[str, Any] = {name: records[name] for name in ("mask", "alive") if name in names}
         if self.spec.state is not None:
             more["state"] = element(self.spec.state, "state")
         value = element(self.spec.observation, "value")
@@ -155,18 +155,22 @@ def _spaces(observation: Any, action: Any) -> tuple[Space, Any]:
 
 def _state_space(env: Any, observations: list[Any]) -> Space | None:
     """The space of `state()`; None if there is none, or it only repeats the observations."""
-    if not hasattr(env, "state"):
-        return None
+    declared = getattr(env, "state_space", None)
+    # The inherited method fails without `metadata`, and some games keep data named `state`.
+    lacking = (AttributeError, TypeError) if declared is None else ()
     try:
         state = env.state()
-    except NotImplementedError:
+    except (NotImplementedError, *lacking):
         return None
     arrays = all(isinstance(x, np.ndarray) for x in (state, *observations))
     repeats = arrays and np.array_equal(state, np.concatenate(observations, axis=None))
     if repeats and len(set(state)) > 1:  # a constant state could match by chance
         return None
-    declared = getattr(env, "state_space", None)
-    return Box(-np.inf, np.inf, np.shape(state)) if declared is None else as_space(declared)
+    if declared is not None:
+        return as_space(declared)
+    if isinstance(state, Mapping):
+        raise InputError("state() returns a dict, so the environment must have a state_space.")
+    return None if state is None else Box(-np.inf, np.inf, np.shape(state))
 
 
 def _layout(spec: EnvSpec, actions: list[Any], first: list[Any]) -> Layout:

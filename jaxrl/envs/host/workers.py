@@ -45,7 +45,7 @@ class Workers:
                 f"With workers, the function that makes the environment must be picklable: {error}"
             ) from error
         self.processes: list[Any] = []
-        command = [sys.executable, "-c", _PROGRAM, *map(str, sys.path)]
+        command = [sys.executable, "-u", "-c", _PROGRAM, *map(str, sys.path)]
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         try:
             for _ in self._shares:
@@ -62,7 +62,8 @@ class Workers:
 
     def step(self, actions: np.ndarray) -> None:
         """As `Batch.step`."""
-        self._call("step", [actions[share] for share in self._shares])
+        form = actions.dtype.str, actions.shape[1:]  # bytes pickle far faster than arrays
+        self._call("step", [(actions[share].tobytes(), *form) for share in self._shares])
 
     def close(self) -> None:
         """End every worker: by closing its pipes, and then by force."""
@@ -77,8 +78,8 @@ class Workers:
                     process.wait(max(deadline - time.monotonic(), 0))
         finally:
             for process in self.processes:
-                process.kill()
-                process.wait()
+                _kill(process)
+            self.processes = []
 
     def _call(self, method: str, arguments: list[Any]) -> None:
         for process, argument in zip(self.processes, arguments, strict=True):
@@ -94,6 +95,15 @@ class Workers:
                 cause = reply or f"died {_fate(process.returncode)}."
                 raise JaxrlError(f"Environment worker {index} {cause}")
             self._bytes[share] = np.frombuffer(reply, np.uint8).reshape(-1, self.frame.itemsize)
+
+
+def _kill(process: Any) -> None:
+    """End a worker, and any simulator that it started."""
+    if sys.platform != "win32":
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+    process.kill()
+    process.wait()
 
 
 def _fate(code: int) -> str:
@@ -115,6 +125,8 @@ def serve() -> None:
     calls, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what an environment prints must stay out of the replies
+    if sys.platform != "win32":  # a forked simulator would hold the pipe open, and hide a death
+        os.register_at_fork(after_in_child=replies.close)
     threading.Thread(target=_follow_parent, args=(os.getppid(),), daemon=True).start()
     with contextlib.ExitStack() as stack, contextlib.suppress(EOFError, BrokenPipeError), replies:
         while True:
@@ -123,8 +135,10 @@ def serve() -> None:
                 if method == "open":
                     batch = pickle.loads(argument[0])(argument[1])
                     stack.callback(batch.close)
+                elif method == "reset":
+                    batch.reset(argument)
                 else:
-                    getattr(batch, method)(argument)
+                    batch.step(np.frombuffer(*argument[:2]).reshape(-1, *argument[2]))
                 reply = batch.frame.tobytes()
             except Exception as error:
                 reply = f"raised {type(error).__name__}: {error}\n\n{traceback.format_exc()}"

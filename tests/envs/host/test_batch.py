@@ -1,0 +1,104 @@
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import jaxrl
+from jaxrl.envs import from_gymnasium, from_pettingzoo
+from tests.envs.host import toys
+
+
+def frames(env, steps, action=0):
+    """Two copies' records after a reset, and after each step."""
+    batch = env.open(2)
+    batch.reset([4, 5])
+    seen = [batch.frame.copy()]
+    for _ in range(steps):
+        shape = (2, *env.spec.team_shape, *env.spec.action.shape)
+        batch.step(np.full(shape, action, env.spec.action.dtype))
+        seen.append(batch.frame.copy())
+    return np.stack(seen)
+
+
+def test_an_agent_that_joins_late_counts_from_its_first_action():
+    env = from_pettingzoo(partial(toys.Relay, stops=(1, 9, 9), cuts=(3, 3, 3), joins=(0, 1, 2)))
+    seen = frames(env, 3)[:, 0]
+    steps = seen[1:]
+    np.testing.assert_array_equal(
+        seen["obs"]["alive"], [[1, 0, 0], [0, 1, 0], [0, 1, 1], [1, 0, 0]]
+    )
+    np.testing.assert_array_equal(steps["reward"], [[1, 0, 0], [0, 2, 0], [0, 2, 3]])
+    np.testing.assert_array_equal(steps["next_obs"]["alive"], ~steps["terminated"])
+    np.testing.assert_array_equal(env.observation(seen["obs"]).value[2], [[0, 0], [2, 1], [2, 2]])
+    assert steps["ended"].tolist() == [False, False, True]
+
+
+def test_the_last_state_is_kept_beside_the_next_episodes_first():
+    env = from_pettingzoo(toys.Overseen)
+    steps = frames(env, 4)[1:, 0]
+    assert env.observation(steps["next_obs"]).state.ravel().tolist() == [10, 20, 30, 40]
+    assert env.observation(steps["obs"]).state.ravel().tolist() == [10, 20, 30, 0]
+
+
+def test_nested_observations_keep_their_structure_and_their_bytes():
+    image = spaces.Box(0, 255, (3, 3, 1), np.uint8)
+    inner = spaces.Tuple([spaces.Discrete(9, start=2), spaces.Box(0, 1, (), np.float64)])
+    make = partial(toys.Echo, spaces.Dict([("z", image), ("a", inner)]))
+    env = from_gymnasium(make)
+    obs = env.observation(frames(env, 0)["obs"])
+    assert [x.dtype for x in jax.tree.leaves(obs)] == [np.int32, np.float32, np.uint8]
+    expected = make().reset(seed=5)[0]
+    jax.tree.map(lambda x, y: np.testing.assert_allclose(x[0, 1], y, 1e-6), obs, dict(expected))
+
+
+@pytest.mark.parametrize(
+    ("space", "action"),
+    [
+        (spaces.Box(-0.1, 0.1, (2,), np.float64), 0.1),  # float32 rounds it out of bounds
+        (spaces.Box(0, 1, (2, 2), np.float16), 1),
+        (spaces.Box(0, 1, ()), 1),
+        (spaces.Discrete(2, start=-3), -3),
+        (spaces.MultiDiscrete([2, 3], np.int8), 1),
+        (spaces.MultiBinary(3), 1),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_actions_arrive_as_elements_of_the_environments_own_space(space, action):
+    env = from_gymnasium(partial(toys.Echo, action=space))
+    assert frames(env, 1, action)["reward"][1].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [
+        ((0.5, 0, False, False, {}), r"observation must have shape \(2,\); got \(\)"),
+        ((np.zeros(2), None, False, False, {}), "reward must be numbers; got None"),
+        ((np.zeros(2), [1, 2], False, False, {}), r"reward must have shape \(\); got \(2,\)"),
+        ((np.zeros(2), 0, False, {}), "got 4 values"),
+        ((np.zeros(2), 0, False, False, {"action_mask": [1, 0]}), "info from reset must have one"),
+    ],
+)
+def test_a_malformed_step_is_named_and_never_broadcast(result, message):
+    env = from_gymnasium(partial(toys.Echo, action=spaces.Discrete(2), result=result))
+    with pytest.raises(jaxrl.InputError, match=message):
+        frames(env, 1)
+
+
+def test_a_truncated_agent_must_have_a_last_observation():
+    class Forgetful(toys.Relay):
+        def step(self, actions):
+            obs, *rest = super().step(actions)
+            return {name: obs[name] for name in self.agents}, *rest
+
+    env = from_pettingzoo(Forgetful)
+    assert frames(env, 2)["terminated"][2, 0].tolist() == [True, False, False]
+    with pytest.raises(jaxrl.InputError, match="'a10' has not terminated, but has no observation"):
+        frames(env, 3)
+
+
+def test_one_environment_cannot_serve_as_several_copies():
+    only = toys.Clock()
+    with pytest.raises(jaxrl.InputError, match="a new environment each time"):
+        from_gymnasium(lambda: only).open(2)

@@ -1,0 +1,96 @@
+from functools import partial
+
+import gymnasium
+import numpy as np
+import pytest
+from mpe2 import simple_spread_v4
+
+import jaxrl
+from jaxrl.core.spec import check_compatible
+from jaxrl.envs import from_gymnasium, from_pettingzoo
+from tests.envs.host import toys
+
+SPREAD = "pettingzoo:mpe2.simple_spread_v4"
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_mpe2s_simple_spread_is_described_as_ours_is(continuous):
+    options = {"N": 4, "continuous_actions": continuous}
+    env, ours = jaxrl.make(SPREAD, **options), jaxrl.make("simple_spread", **options)
+    check_compatible(ours.spec, env.spec)
+    assert env.spec == ours.spec and (env.name, env.options) == (SPREAD, options)
+
+
+@pytest.mark.parametrize(
+    ("name", "cooperative"),
+    [
+        ("simple_speaker_listener_v4", True),
+        ("simple_reference_v3", True),
+        ("simple_tag_v4", False),
+        ("simple_adversary_v3", False),
+    ],
+)
+def test_only_known_teams_are_cooperative_unless_told(name, cooperative):
+    assert jaxrl.make(f"pettingzoo:mpe2.{name}").spec.cooperative is cooperative
+    told = jaxrl.make(f"pettingzoo:mpe2.{name}", cooperative=not cooperative)
+    assert told.spec.cooperative is not cooperative
+
+
+def test_a_state_is_declared_only_where_there_is_one():
+    assert from_pettingzoo(toys.Overseen).spec.state == jaxrl.Box(0, 99, (1,))
+    assert from_pettingzoo(toys.Relay).spec.state is None
+
+
+def test_options_reach_the_environment_and_make_one_takes_more():
+    env = jaxrl.make("gymnasium:Pendulum-v1", g=2.0, max_episode_steps=7, workers=2)
+    raw = env.make_one(render_mode="rgb_array")
+    assert (raw.unwrapped.g, raw.spec.max_episode_steps, raw.render_mode) == (2, 7, "rgb_array")
+    assert env.workers == 2 and from_gymnasium(toys.Clock).name is None
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("gymnasium:Pendulum", {}, "Did you mean 'Pendulum-v1'"),
+        ("gymnasium:Pendulum-v1", {"worker": 2}, "no option 'worker'. Did you mean 'workers'"),
+        ("gymnasium:Pendulum-v1", {"max_steps": 2}, "Did you mean 'max_episode_steps'"),
+        ("gymnasium:Pendulum-v1", {"workers": -1}, "workers must be a whole number"),
+        ("gymnasium:no_such_plugin:Pong-v5", {}, "no module 'no_such_plugin'"),
+        (SPREAD, {"max_cycle": 2}, "no option 'max_cycle'. Did you mean 'max_cycles'"),
+        (SPREAD, {"local_ratio": 2}, "local_ratio is a proportion"),
+        (SPREAD, {"cooperative": "yes"}, "cooperative must be one of"),
+        ("pettingzoo:mpe2.simple_spread_v3", {}, "Did you mean 'mpe2.simple_spread_v4'"),
+        ("pettingzoo:simple_spread_v4", {}, "Did you mean 'mpe2.simple_spread_v4'"),
+        ("pettingzoo:mpe2/simple_spread", {}, "Expected a module's name"),
+        ("pettingzoo:mpe2", {}, "has no parallel_env"),
+        ("pettingzoo:pettingzoo.classic.tictactoe_v3", {}, "turn-based"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_bad_names_and_options_are_explained(name, options, message):
+    with pytest.raises(jaxrl.InputError, match=message):
+        jaxrl.make(name, **options)
+
+
+class Old(toys.Clock):
+    def reset(self, seed=None):
+        return np.zeros(2)
+
+
+@pytest.mark.parametrize(
+    ("adapt", "make", "message"),
+    [
+        (from_pettingzoo, simple_spread_v4.env, "turn-based"),
+        (from_pettingzoo, toys.Clock, "has no possible_agents"),
+        (from_pettingzoo, toys.Relay(), "must be a function"),
+        (from_gymnasium, "CartPole-v1", "must be a function"),
+        (from_gymnasium, lambda: None, "must return an environment"),
+        (from_gymnasium, toys.Relay, "use from_pettingzoo"),
+        (from_gymnasium, partial(gymnasium.make_vec, "CartPole-v1", 2), "not a vector"),
+        (from_gymnasium, Old, r"reset must return \(observation, info\)"),
+        (from_gymnasium, partial(toys.Echo, gymnasium.spaces.Text(4)), "not supported"),
+    ],
+)
+def test_the_wrong_kind_of_environment_is_refused(adapt, make, message):
+    with pytest.raises(jaxrl.InputError, match=message):
+        adapt(make)

@@ -75,11 +75,15 @@ def _rows(curves: Curves) -> list[dict[str, Any]]:
     for (name, members), colour in zip(curves.settings.items(), plots.colours(curves), strict=True):
         diverged = np.array([member.divergence is not None for member in members])
         score = Score.of({}, np.array([final(member) for member in members]), diverged)
-        value = "none" if np.isnan(score.iqm) else f"{score.iqm:,.4g}"
-        interval = "" if np.isnan(score.low) else f"{score.low:,.4g} to {score.high:,.4g}"
+        value = "none" if np.isnan(score.iqm) else _number(score.iqm)
+        interval = "" if np.isnan(score.low) else f"{_number(score.low)} to {_number(score.high)}"
         shown = {"value": value, "interval": interval, "diverged": score.diverged}
         rows.append({"name": name, "colour": to_hex(colour), **shown})
     return rows
+
+
+def _number(x: float) -> str:
+    return f"{x:,.0f}" if 1e3 <= abs(x) < 1e12 else f"{x:.4g}"
 
 
 def _findings(curves: Curves) -> list[tuple[str, Finding]]:
@@ -98,7 +102,9 @@ def _findings(curves: Curves) -> list[tuple[str, Finding]]:
 
 
 def _metric(curves: Curves, name: str, size: tuple[float, float]) -> tuple[str, str]:
-    figure = plots.Plot(size, layout="constrained")
+    # Fixed margins, in inches, line the panels up and spare a pass of layout.
+    figure, (width, height) = plots.Plot(size), size
+    figure.subplots_adjust(0.65 / width, 0.45 / height, 1 - 0.2 / width, 1 - 0.4 / height)
     plots.draw_metric(curves, name, figure.add_subplot())
     return plots.title(curves, name), _embedded(figure)
 

@@ -17,7 +17,7 @@ from jaxrl.reports.series import binned
 
 # Okabe and Ito's colours, which the colour-blind can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#444444")
-_POINTS = 120
+_POINTS = 80
 TITLES = {
     "advantage_mean": "Advantages: mean",
     "advantage_std": "Advantages: spread",
@@ -25,7 +25,7 @@ TITLES = {
     "normalized_max": "Normalised: largest magnitude",
     "td_error_mean": "TD errors: mean",
     "td_error_rms": "TD errors: RMS",
-    "value_correlation": "Values against observed returns",
+    "value_correlation": "Correlation of values with returns",
     "entropy": "Entropy, in nats",
     "clip_fraction": "Share of ratios clipped",
     "kl": "KL from the collecting policy",
@@ -141,7 +141,7 @@ def draw_metric(curves: Curves, name: str, ax: Axes) -> list[Any]:
     drawn = np.concatenate(medians)
     if not drawn.size:
         ax.text(0.5, 0.5, "nothing to show", ha="center", color="#777", transform=ax.transAxes)
-    elif drawn.max() > 100 * drawn.min() > 0 and not name.startswith("episode"):
+    elif drawn.max() > 100 * drawn.min() > 0 and name.endswith(("_std", "_max", "_rms", "kl")):
         ax.set_yscale("log")
     _style(ax, title(curves, name))
     ax.set_xlim(left=0)
@@ -180,9 +180,9 @@ def _legend(owner: Any, lines: list[Any], curves: Curves, **where: Any) -> None:
 
 
 def _style(ax: Axes, heading: str) -> None:
-    ax.set_title(heading, loc="left", fontsize=11, parse_math=False)
+    ax.set_title(heading, loc="left", y=1.04, fontsize=11, parse_math=False)
     ax.set_xlabel("environment steps", color="#444", fontsize=9)
-    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True))
     ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     ax.tick_params(which="both", length=0, colors="#444", labelsize=9)
     ax.grid(color="#e6e8eb")

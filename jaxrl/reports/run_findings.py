@@ -176,7 +176,7 @@ def _saturation(saturation: Array, episode_return: Array) -> Iterator[Finding]:
             "saturated_actions",
             f"{share:.0%} of actions ended at their bounds, where the actor has almost no "
             "gradient, with no lasting gain in return.",
-            "Lower actor_lr, or raise the penalty on the actor's outputs.",
+            "Lower actor_lr, or raise output_penalty.",
         )
 
 

@@ -1,0 +1,117 @@
+"""What PPO's main settings and the two recipes do, and whether healthy runs get findings."""
+
+import argparse
+import collections
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import harness
+import numpy as np
+
+import jaxrl
+from jaxrl.reports.series import binned
+from jaxrl.training.summary import interquartile_mean, label
+
+SPARSE, ENDLESS = "FourRooms-misc", "Pendulum-v1"
+
+
+class Job(NamedTuple):
+    """One sweep. Those with equally many runs and the same static fields share a program."""
+
+    env: str
+    variant: str
+    agent: Any
+    grid: dict[str, Any]
+    steps: int = 500_000
+    options: dict[str, Any] | None = None
+
+
+def healthy() -> Iterator[Job]:
+    """What `jaxrl train` does when given no settings."""
+    names = ("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "simple_spread")
+    for agent, env in [*((jaxrl.PPO, name) for name in names), (jaxrl.MADDPG, "simple_spread")]:
+        name = agent.__name__.lower()
+        tuned = jaxrl.tuned(name, env)
+        yield Job(env, name, agent(**tuned.settings), {}, tuned.steps, tuned.env_options)
+
+
+def settings() -> Iterator[Job]:
+    """One setting at a time, with the others at their defaults."""
+    agent, factors = jaxrl.PPO(), (0.01, 0.1, 1, 10, 100)
+    grids = {
+        "gamma": [0.8, 0.9, 0.95, 0.99, 0.999],
+        "lam": [0.0, 0.5, 0.8, 0.95, 1.0],
+        "actor_lr": [agent.actor_lr * factor for factor in factors],
+        "critic_lr": [agent.critic_lr * factor for factor in factors],
+    }
+    for env in ("Acrobot-v1", "Pendulum-v1"):
+        yield from (Job(env, "ppo", agent, {name: values}) for name, values in grids.items())
+        for mode in ("safe", "standard", "center", "none"):
+            yield Job(env, "ppo", agent, {"advantage_norm": [mode]})
+
+
+def recipes() -> Iterator[Job]:
+    """Each recipe beside plain GAE, on a sparse task and an endless one."""
+    agent, lams, gammas = jaxrl.PPO(), {"lam": [0.8, 0.95]}, {"gamma": [0.99, 0.999]}
+    raw = agent.replace(normalize_rewards=False)
+    for env in (SPARSE, ENDLESS):
+        yield Job(env, "gae", agent, lams)
+        yield Job(env, "entropy_gae", agent.replace(estimator=jaxrl.entropy_gae), lams)
+        yield Job(env, "gae", agent, gammas)
+        yield Job(env, "gae, raw rewards", raw, gammas)
+        yield Job(env, "normalized_gae", raw.replace(estimator=jaxrl.normalized_gae), gammas)
+
+
+def rows(job: Job, runs: Any) -> Iterator[dict[str, Any]]:
+    """For each setting: the final return, the mean return over the run, and the findings."""
+    for score in runs.summary().rows:
+        seeds = [runs.select(**score.setting, seed=seed) for seed in runs.axes["seed"]]
+        found = [[finding.name for finding in jaxrl.diagnose_run(run)] for run in seeds]
+        counts = collections.Counter(name for names in found for name in names)
+        curves = [
+            binned(run.metrics["episode_return"], 20, run.metrics["episodes"]) for run in seeds
+        ]
+        overall = interquartile_mean([np.nanmean(curve) for curve in curves])
+        yield {
+            "env": job.env,
+            "variant": job.variant,
+            "setting": ", ".join(f"{name}={label(x)}" for name, x in score.setting.items()),
+            "final return": f"{score.iqm:.4g}",
+            "95% interval": f"{score.low:.4g} to {score.high:.4g}",
+            "over the run": f"{overall:.4g}",
+            "without findings": f"{found.count([])} of {len(found)}",
+            "findings": ", ".join(f"{name} ({count})" for name, count in counts.items()),
+        }
+
+
+def main() -> None:
+    """Run the parts that were asked for."""
+    parts = {"healthy": healthy, "settings": settings, "recipes": recipes}
+    flags = argparse.ArgumentParser(description=__doc__)
+    flags.add_argument("--json", type=Path, help="also write the figures to this file")
+    flags.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    flags.add_argument("--seeds", type=int, default=5)
+    flags.add_argument("--steps", type=int, help="in place of each job's own")
+    flags.add_argument("--jobs", type=int, default=1, help="sweeps that compile and run at once")
+    flags.add_argument("--save", type=Path, help="a folder for the healthy runs' metrics, as .npz")
+    args = flags.parse_args()
+    jobs = [job for part in args.parts for job in parts[part]()]
+    envs = [jaxrl.make(job.env, **job.options or {}) for job in jobs]
+
+    def measure(job: Job, env: Any) -> list[dict[str, Any]]:
+        steps = args.steps or job.steps
+        runs = jaxrl.sweep(job.agent, env, 0, steps=steps, seeds=args.seeds, grid=job.grid)
+        if args.save and not job.grid:
+            args.save.mkdir(parents=True, exist_ok=True)
+            np.savez_compressed(args.save / f"{job.variant}-{job.env}.npz", **runs.metrics)
+        return [row | {"steps": steps} for row in rows(job, runs)]
+
+    with ThreadPoolExecutor(args.jobs) as pool:
+        table = [row for measured in pool.map(measure, jobs, envs) for row in measured]
+    harness.report(table, {"seeds": args.seeds}, args.json)
+
+
+if __name__ == "__main__":
+    main()

@@ -46,8 +46,6 @@ class HostCollector:
         fixed, tree = jax.tree.flatten((self._agent, state.agent, noise))
         seen, seen_tree = jax.tree.flatten((obs, flags))
         act, actions = _actor(tree, seen_tree), []
-        for flag in flags:  # the last rollout has already had the agent forget these
-            flag[...] = False
         rows[0] = frame
         for row in rows[1:]:
             carry, action = act(fixed, carry, seen)
@@ -57,7 +55,7 @@ class HostCollector:
         _, changed, extras = carry
         acted = _merge(state.agent, changed)
         if hasattr(self._agent, "forget"):
-            acted = _merge(acted, _forget(self._agent, acted, jax.tree.map(np.array, flags)))
+            acted = _merge(acted, _forget(self._agent, acted, *map(np.array, flags)))
         steps = slab[1:]
         fields = [steps[name] for name in ("reward", "terminated", "truncated", "ended")]
         fields += [env.observation(slab["obs"][:-1]), env.observation(steps["next_obs"])]
@@ -80,15 +78,18 @@ def _merge(tree: Any, changes: dict[int, Any]) -> Any:
     return jax.tree.unflatten(structure, [changes.get(i, leaf) for i, leaf in enumerate(leaves)])
 
 
-def _ended(terminated: jax.Array, truncated: jax.Array) -> jax.Array:
-    """The copies in which no agent goes on, found as an update finds them."""
-    return (terminated | truncated).reshape(len(terminated), -1).all(1)
+@jax.jit
+def _forget(agent: Any, state: Any, terminated: Any, truncated: Any) -> dict[int, Any]:
+    """The changes from forgetting the copies in which no agent goes on, as an update finds them."""
+    ended = (terminated | truncated).reshape(len(terminated), -1).all(1)
+    return _changes(state, collect.forget(agent, state, ended))
 
 
 def _act(agent: Any, state: Any, noise: Any, time: Any, obs: Any, flags: Any) -> Any:
-    """Forget the episodes that the step before ended, then act."""
-    drawn = jax.tree.map(lambda x: x[time], noise)
-    return collect.act(agent, collect.forget(agent, state, _ended(*flags)), obs, drawn)
+    """Forget what the step before ended, then act. A rollout sees to its own last step."""
+    leaves, forgotten = jax.tree.leaves(state), _forget(agent, state, *flags)
+    state = _merge(state, {i: jnp.where(time > 0, x, leaves[i]) for i, x in forgotten.items()})
+    return collect.act(agent, state, obs, jax.tree.map(lambda x: x[time], noise))
 
 
 @jax.jit
@@ -118,8 +119,3 @@ def _actor(tree: Any, seen_tree: Any) -> Callable[..., Any]:
         return (time + 1, {i: leaves[i] for i in changing}, extras), action
 
     return jax.jit(act, donate_argnames="carry")
-
-
-@jax.jit
-def _forget(agent: Any, state: Any, flags: Any) -> dict[int, Any]:
-    return _changes(state, collect.forget(agent, state, _ended(*flags)))

@@ -142,23 +142,23 @@ class Counter:
     num_envs, rollout_steps = 3, 6
 
     def init(self, key, spec):
-        return {"age": jnp.zeros(3, jnp.int32), "replay": jnp.zeros(1000)}
+        return {"age": jnp.full(3, 9), "first": jnp.ones(3, bool), "replay": jnp.zeros(1000)}
 
     def act(self, state, obs, key):
-        extras = {"age": state["age"], "draw": jax.random.uniform(key)}
-        return state | {"age": state["age"] + 1}, jnp.zeros(3, jnp.int32), extras
+        age = jnp.where(state["first"], 0, state["age"])
+        extras = {"age": age, "draw": jax.random.uniform(key)}
+        return state | {"age": age + 1}, jnp.zeros(3, jnp.int32), extras
 
     def forget(self, state, ended):
-        return state | {"age": jnp.where(ended, 0, state["age"])}
+        return state | {"first": ended}  # so one call too many shows, as well as one too few
 
 
 def test_memory_is_cleared_as_episodes_end_and_the_rest_of_a_state_is_not_copied():
     agent, env = Static(Counter()), from_gymnasium(partial(toys.Clock, (3, 4)))
     state, rollout, ended = gather(env, agent, rollouts=3)
     np.testing.assert_array_equal(rollout.extras["age"], rollout.obs[..., 0])
-    last = np.where(ended[-1], 0, rollout.next_obs[-1, :, 0])
-    np.testing.assert_array_equal(state.agent["age"], last)
-    assert ended[5::6].any() and len(set(rollout.extras["draw"])) == 18
+    np.testing.assert_array_equal(state.agent["first"], ended[-1])
+    assert ended[5:-1:6].any() and len(set(rollout.extras["draw"])) == 18
     with contextlib.closing(HostCollector(agent, env)) as collector:
         assert collector.gather(state)[0].agent["replay"] is state.agent["replay"]
 

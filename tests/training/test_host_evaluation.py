@@ -7,6 +7,7 @@ import pytest
 import jaxrl
 from jaxrl.envs import from_gymnasium, from_pettingzoo
 from tests.envs.host import toys
+from tests.envs.host.policies import untrained
 
 UNEVEN = partial(toys.Clock, (1, 9))
 
@@ -19,10 +20,6 @@ class Idle:
 
     def act(self, obs):
         return np.zeros((len(getattr(obs, "value", obs)), *self.team), int)
-
-
-def untrained(env):
-    return jax.jit(lambda: jaxrl.Policy.create(jax.random.key(0), env.spec, jaxrl.MLP((4,))))()
 
 
 def test_short_episodes_are_not_favoured():

@@ -102,3 +102,14 @@ def test_one_environment_cannot_serve_as_several_copies():
     only = toys.Clock()
     with pytest.raises(jaxrl.InputError, match="a new environment each time"):
         from_gymnasium(lambda: only).open(2)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_pettingzoos_own_agents_that_die_are_absent_until_the_next_episode():
+    env = jaxrl.make("pettingzoo:pettingzoo.butterfly.knights_archers_zombies_v11")
+    seen = frames(env, 200)
+    alive, steps = seen["obs"]["alive"][:-1], seen[1:]
+    assert not alive.all() and steps["ended"].any() and env.spec.state is not None
+    assert steps["terminated"][~alive].all() and not steps["reward"][~alive].any()
+    assert not env.observation(seen["obs"][:-1]).value[~alive].any()
+    assert steps["obs"]["alive"][steps["ended"]].all()

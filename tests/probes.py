@@ -3,7 +3,6 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 
 import jaxrl
 from jaxrl import Box, Discrete, EnvSpec, MultiDiscrete, TimeStep
@@ -27,7 +26,17 @@ _SHARED = {
 def small_ppo(kind=jaxrl.PPO, **changes):
     """PPO with 128 steps in an iteration. A change to `...` leaves that setting out."""
     own = {"epochs": 2, "minibatches": 2, "lam": 0.9, "clip": 0.2, "entropy_coef": 0.0}
-    return kind(**{k: v for k, v in (_SHARED | own | changes).items() if v is not ...})
+    return _small(kind, own | changes)
+
+
+def small_maddpg(**changes):
+    """MADDPG with 128 steps and 16 updates in an iteration, of which the first only warms up."""
+    own = {"batch_size": 64, "update_every": 8, "buffer_size": 2048, "warmup_steps": 256}
+    return _small(jaxrl.MADDPG, own | {"tau": 0.1} | changes)
+
+
+def _small(kind, settings):
+    return kind(**{name: x for name, x in (_SHARED | settings).items() if x is not ...})
 
 
 class Chain(jaxrl.Config):
@@ -139,27 +148,3 @@ class Team(jaxrl.Config):
         obs = self.show(later)
         obs = obs.replace(value=obs.value.at[0].set(self.junk))
         return (time + 1, later), TimeStep(obs, reward, first & (time == 0), ~first & (time == 2))
-
-
-def assert_each_number_matters(agent, env, steps):
-    """Halve each float setting in turn, in one `vmap`, and see that the weights come out otherwise."""
-    kinds = {name: field.metadata["kind"] for name, field in agent.__dataclass_fields__.items()}
-    names = [name for name, kind in kinds.items() if kind == "number"]
-    agents = [agent, *(agent.replace(**{name: getattr(agent, name) / 2}) for name in names), agent]
-
-    def weights(agent):
-        return ravel_pytree(jaxrl.train(agent, env, KEY, steps=steps).state.agent.params)[0]
-
-    results = np.asarray(jax.vmap(weights)(jax.tree.map(lambda *x: np.array(x), *agents)))
-    *moved, noise = abs(results - results[0]).max(1)[1:]
-    idle = [name for name, change in zip(names, moved, strict=True) if not change > 10 * noise]
-    assert not idle, f"{idle} changed nothing"
-
-
-def program(agent, env):
-    """The code that a first iteration's policy depends on, for a check that compiles nothing."""
-
-    def first(key):
-        return jax.tree.leaves(jaxrl.train(agent, env, key, steps=1).policy)
-
-    return jax.jit(first).lower(KEY).as_text()

@@ -1,6 +1,5 @@
 """Each of PPO's settings changes the result, or is refused."""
 
-import dataclasses
 
 import chex
 import flax.linen as nn
@@ -10,7 +9,12 @@ import optax
 import pytest
 
 import jaxrl
-from tests.probes import KEY, Chain, Quiz, Team, assert_each_number_matters, program, small_ppo
+from tests.agents.settings import (
+    SHARED_CHANGES,
+    assert_each_number_matters,
+    assert_each_other_setting_matters,
+)
+from tests.probes import KEY, Chain, Quiz, Team, small_ppo
 
 
 def test_each_number_changes_the_result():
@@ -22,50 +26,27 @@ def halved(fn):
     return lambda *args, **kwargs: jax.tree.map(lambda x: x / 2, fn(*args, **kwargs))
 
 
-STATIC = [
-    {"num_envs": 8},
-    {"rollout_steps": 4},
-    {"epochs": 1},
-    {"minibatches": 1},
-    {"actor_hidden": (8,)},
-    {"critic_hidden": (8,)},
-    {"activation": "relu"},
-    {"normalize_observations": False},
-    {"normalize_rewards": not jaxrl.PPO().normalize_rewards},
-    {"shared_actors": True},
-    {"critic": "local" if jaxrl.PPO().critic == "central" else "central"},
-    {"advantage_norm": "center"},
-    {"advantage_norm": "none"},
-    {"max_grad_norm": None},
-    {"actor_torso": nn.Dense(3), "actor_hidden": ...},
-    {"critic_torso": nn.Dense(3), "critic_hidden": ...},
-    {"optimizer": optax.sgd},
-    {"actor_optimizer": optax.sgd},
-    {"critic_optimizer": optax.sgd},
-    {"loss": halved(jaxrl.ppo_loss)},
-    {"estimator": halved(jaxrl.gae)},
-]
-
-
 def test_each_other_setting_changes_the_program():
-    programs = [program(small_ppo(**changes), Team()) for changes in [{}, *STATIC]]
-    repeated = [
-        c for c, text in zip([{}, *STATIC], programs, strict=True) if programs.count(text) > 1
+    changes = [
+        *SHARED_CHANGES,
+        {"epochs": 1},
+        {"minibatches": 1},
+        {"normalize_rewards": not jaxrl.PPO().normalize_rewards},
+        {"critic": "local"},
+        {"advantage_norm": "center"},
+        {"memory": 4},
+        {"loss": halved(jaxrl.ppo_loss)},
+        {"estimator": halved(jaxrl.gae)},
     ]
-    assert not repeated
-    assert programs[0] == program(small_ppo(), Team())
-
-
-def test_no_setting_is_left_out_of_those_two_tests():
-    fields = dataclasses.fields(jaxrl.PPO)
-    static = {field.name for field in fields if field.metadata["kind"] != "number"}
-    assert static <= {name for changes in STATIC for name in changes}
+    assert_each_other_setting_matters(small_ppo, Team(), changes)
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"minibatches": 7}, "minibatches=7 does not divide the batch of 128"),
+        ({"minibatches": 32, "memory": 4}, "must divide the 16 environments"),
+        ({"max_grad_norm": 0}, "max_grad_norm must be at least"),
         ({"gamma": 1.5}, r"gamma must be in \[0, 1\]"),
         ({"advantage_norm": "yes"}, "advantage_norm must be one of"),
         ({"learning_rate": 1e-3}, "no setting 'learning_rate'"),

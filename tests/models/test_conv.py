@@ -1,0 +1,40 @@
+import flax.linen as nn
+import jax
+import numpy as np
+import pytest
+from jax import lax
+
+import jaxrl
+from tests.probes import KEY
+
+
+@pytest.mark.parametrize(
+    ("space", "torso"),
+    [
+        (jaxrl.Box(0, 255, (84, 84, 4), np.uint8), jaxrl.Conv),
+        (jaxrl.Box(0, 255, (4, 84, 84), np.uint8), jaxrl.Conv),
+        (jaxrl.Box(0, 1, (10, 10, 4)), jaxrl.Conv),
+        (jaxrl.Dict({"eye": jaxrl.Box(0, 1, (40, 40)), "arm": jaxrl.Discrete(3)}), jaxrl.Conv),
+        (jaxrl.Box(0, 1, (10, 5)), jaxrl.MLP),
+        (jaxrl.Box(0, 255, (128,), np.uint8), jaxrl.MLP),
+    ],
+)
+def test_images_get_convolutions_by_default(space, torso):
+    state = jax.eval_shape(lambda: jaxrl.PPO().init(KEY, jaxrl.EnvSpec(space, jaxrl.Discrete(2))))
+    assert type(state.actor.network.torso) is type(state.critic.network.torso) is torso
+
+
+class Unchanged(nn.Module):
+    def __call__(self, x):
+        return x
+
+
+@pytest.mark.parametrize("channels_first", [False, True])
+def test_it_equals_xlas_convolution(channels_first):
+    x = np.random.default_rng(0).random((2, 3, 14, 17), np.float32)
+    conv, given = jaxrl.Conv(Unchanged(), channels=4), x if channels_first else np.moveaxis(x, 1, 3)
+    features, variables = jax.jit(conv.init_with_output)(KEY, given)
+    for layer, stride in zip(variables["params"].values(), (2, 1), strict=True):
+        kernel = layer["kernel"].reshape(-1, 3, 3, x.shape[1]).transpose(0, 3, 1, 2)
+        x = nn.relu(lax.conv(x, kernel, (stride, stride), "VALID"))
+    np.testing.assert_allclose(features, x.reshape(2, -1), atol=1e-5)

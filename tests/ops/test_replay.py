@@ -1,0 +1,60 @@
+import re
+
+import jax
+import numpy as np
+import pytest
+
+import jaxrl
+from jaxrl.ops.replay import Replay
+from tests.probes import KEY, small_maddpg
+
+SPEC = jaxrl.EnvSpec(jaxrl.Box(0, np.inf, (1,)), jaxrl.Discrete(1000))
+
+
+def rollout(start):
+    """Two steps of three copies, each of whose parts tells its number."""
+    n = start + np.arange(6).reshape(2, 3)
+    obs = np.float32(n[..., None])
+    return jaxrl.Transition(obs, n, np.float32(n), obs + 0.5, n % 2 == 0, n % 3 == 0)
+
+
+@pytest.mark.parametrize("on_host", [False, True])
+def test_it_holds_the_latest_whole_steps_as_it_wraps_around(on_host):
+    replay = Replay.create(SPEC, 6, 3, on_host=on_host)
+    add = Replay.add if on_host else jax.jit(Replay.add)
+    for added in range(6, 49, 6):
+        replay = add(replay, rollout(added - 6))
+        steps = replay.take(np.arange(replay.filled * 3), rollout(0))
+        n = np.asarray(steps.action)
+        assert sorted(n) == list(range(max(added - 18, 0), added))
+        numbers = [steps.obs.value[:, 0], steps.reward, steps.next_obs.value[:, 0] - 0.5]
+        np.testing.assert_array_equal(numbers, [n] * 3)
+        np.testing.assert_array_equal([steps.terminated, steps.truncated], [n % 2 == 0, n % 3 == 0])
+
+
+def test_a_host_replay_is_written_in_place():
+    before = Replay.create(SPEC, 6, 3, on_host=True)
+    arrays = (jax.tree.leaves(replay.steps) for replay in (before, before.add(rollout(0))))
+    assert all(old is new for old, new in zip(*arrays, strict=True))
+
+
+def test_training_never_copies_a_device_replay():
+    agent, env = small_maddpg(buffer_size=16 * 8 * 1001), jaxrl.make("simple_spread")
+    train = jax.jit(lambda key: jaxrl.train(agent, env, key, steps=1000).state)
+    compiled = train.lower(KEY).compile()
+    loops, _, _ = compiled.as_text().partition("\nENTRY")
+    assert re.search(r"\[8008,16\b.* dynamic-update-slice\(", loops)
+    assert not re.findall(r"= \w+\[(?:8008,16|128128)\b\S* copy\(", loops)
+    memory = compiled.memory_analysis()
+    assert memory.temp_size_in_bytes < memory.output_size_in_bytes / 4
+
+
+def test_samples_cover_what_is_stored_and_nothing_else():
+    rows, _ = small_maddpg().draw(KEY, 20)
+    assert np.unique(rows).tolist() == list(range(20))
+
+
+def test_a_rollout_of_another_shape_is_refused():
+    for slots, envs in (5, 3), (6, 4):
+        with pytest.raises(jaxrl.InputError, match="does not fit"):
+            Replay.create(SPEC, slots, envs, on_host=True).add(rollout(0))

@@ -1,63 +1,34 @@
-"""What a researcher adds, written with public names only."""
+"""What a researcher adds with public names only: the manual's examples run, and they learn."""
+
+import re
+from pathlib import Path
+from types import SimpleNamespace
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 
 import jaxrl
-from tests.probes import KEY, small_ppo
+from tests.probes import KEY, Chain, small_ppo
 
 
-class Corridor:
-    """Walk right to the end, at a cost of 1 a step. It is a plain class."""
-
-    def __init__(self, length=4):
-        self.length = length
-        self.spec = jaxrl.EnvSpec(jaxrl.Box(0, length, (1,)), jaxrl.Discrete(2))
-
-    def reset(self, key):
-        return {"place": 0, "time": 0}, [0]
-
-    def step(self, key, state, action):
-        place, time = jnp.maximum(state["place"] + 2 * action - 1, 0), state["time"] + 1
-        result = jaxrl.TimeStep([place], -1, terminated=place == self.length, truncated=time == 20)
-        return {"place": place, "time": time}, result
+def run_page(name):
+    text, names = (
+        (Path(__file__).parents[1] / "docs" / name).read_text("utf-8"),
+        {"__name__": __name__},
+    )
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
+    return SimpleNamespace(**names)
 
 
-class Reinforce(jaxrl.Config):
-    num_envs: int = jaxrl.count(16, "Parallel copies.")
-    rollout_steps: int = jaxrl.count(32, "Steps of each copy between updates.")
-    lr: float = jaxrl.number(0.03, "The learning rate.")
+@pytest.fixture(scope="module")
+def page():
+    return run_page("extending.md")
 
-    def init(self, key, spec):
-        policy = jaxrl.Policy.create(key, spec, jaxrl.MLP((16,)), normalize=False)
-        return policy, optax.adam(self.lr).init(policy.params)
 
-    def act(self, state, obs, key):
-        sample = state[0].distribution(obs).sample(key)
-        return state, state[0].to_action(sample), sample
-
-    def update(self, state, rollout, key, progress):
-        policy, opt_state = state
-        flags = rollout.terminated, rollout.truncated
-        returns = jaxrl.discounted_returns(rollout.reward, 0 * rollout.reward, *flags)
-
-        def loss(params):
-            distribution = policy.replace(params=params).distribution(rollout.obs)
-            return -(
-                distribution.log_prob(rollout.extras) * jaxrl.normalize_advantages(returns)
-            ).mean()
-
-        value, grads = jax.value_and_grad(loss)(policy.params)
-        updates, opt_state = optax.adam(self.lr).update(grads, opt_state)
-        policy = policy.replace(params=optax.apply_updates(policy.params, updates))
-        return (policy, opt_state), {"loss": value}
-
-    def policy(self, state):
-        return state[0]
+def test_the_estimators_page_runs():
+    assert run_page("estimators.md").returns.tolist() == [10, 1]
 
 
 def solve(agent, env):
@@ -68,64 +39,45 @@ def solve(agent, env):
     return run
 
 
-def test_an_own_environment_trains_and_a_change_to_it_counts():
-    env = Corridor()
+def test_an_own_environment_trains_and_a_change_to_it_counts(page):
+    env = page.Corridor()
     solve(small_ppo(), env)
     env.length = 3
     solve(small_ppo(), env)
 
 
-def test_a_third_agent_trains_and_can_be_swept():
-    solve(Reinforce(), Corridor())
+def test_a_third_agent_trains_and_can_be_swept(page):
+    solve(page.Reinforce(), page.env)
+    assert page.state.iteration < page.state.iterations  # the page's loop stopped early
 
     def last_return(lr):
-        run = jaxrl.train(Reinforce(lr=lr), Corridor(), KEY, steps=10_000)
+        run = jaxrl.train(page.Reinforce(lr=lr), page.env, KEY, steps=10_000)
         return run.metrics["episode_return"][-1]
 
-    frozen, learning = jax.vmap(last_return)(jnp.array([0, 0.03]))
+    frozen, learning = jax.vmap(last_return)(np.array([0, 0.03]))
     assert frozen < -10 < -5 < learning
 
 
-def test_an_auxiliary_loss_trains_and_reports():
-    def with_place(agent, prediction, batch):
-        loss, metrics = jaxrl.ppo_loss(agent, prediction, batch)
-        error = jnp.square(prediction.critic_features[:, 0] - batch.transition.obs[:, 0] / 4).mean()
-        return loss + error, {**metrics, "place_loss": error}
-
-    errors = solve(small_ppo(loss=with_place), Corridor()).metrics["place_loss"]
+def test_an_auxiliary_loss_trains_and_reports(page):
+    errors = solve(small_ppo(loss=page.with_place), page.env).metrics["place_loss"]
     assert errors[-1] < errors[0] / 10
 
 
-class Normed(nn.Module):
-    norm: type = nn.LayerNorm
-
-    @nn.compact
-    def __call__(self, x):
-        return nn.tanh(self.norm()(nn.Dense(16)(x)))
-
-
-def test_an_own_torso_and_estimator_train():
-    def three_step(rewards, values, next_values, terminated, truncated, *, gamma, lam, entropy):
-        assert entropy.shape == rewards.shape
-        targets = jaxrl.n_step_returns(
-            rewards, next_values, terminated, truncated, n=3, gamma=gamma
-        )
-        return targets - values, targets
-
-    agent = small_ppo(actor_torso=Normed(), actor_hidden=..., estimator=three_step)
-    assert "LayerNorm_0" in solve(agent, Corridor()).policy.params["torso"]
+def test_an_own_torso_and_estimator_train(page):
+    agent = small_ppo(actor_torso=page.Normed(), actor_hidden=..., estimator=page.three_step)
+    assert "LayerNorm_0" in solve(agent, page.env).policy.params["torso"]
 
 
 @pytest.mark.parametrize(
     ("torso", "message"),
     [
-        (Normed(lambda: nn.BatchNorm(use_running_average=False)), "LayerNorm for BatchNorm"),
+        (nn.BatchNorm(use_running_average=False), "LayerNorm for BatchNorm"),
         (nn.DenseGeneral((2, 3)), r"one \[batch, features\] array"),
     ],
 )
 def test_a_torso_that_cannot_work_is_refused(torso, message):
     with pytest.raises(jaxrl.InputError, match=message):
-        jaxrl.train(small_ppo(actor_torso=torso, actor_hidden=...), Corridor(), KEY, steps=1)
+        jaxrl.train(small_ppo(actor_torso=torso, actor_hidden=...), Chain(), KEY, steps=1)
 
 
 def test_an_agent_learns_in_a_users_own_loop():

@@ -7,11 +7,16 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import lax
+from jax.flatten_util import ravel_pytree
 
 
 def across(tree: Any, axis_name: str | None) -> Any:
     """The mean over the devices of a sharded run; `tree` itself otherwise."""
-    return tree if axis_name is None else lax.pmean(tree, axis_name)
+    if axis_name is None:
+        return tree
+    # One collective for all leaves: each has a fixed cost, which dwarfs a small array's.
+    flat, unravel = ravel_pytree(jax.tree.map(lambda x: x * 1.0, tree))
+    return unravel(lax.pmean(flat, axis_name))
 
 
 def mean(x: jax.Array, where: Any = None, axis: Any = None, axis_name: str | None = None) -> Any:

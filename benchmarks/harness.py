@@ -56,7 +56,7 @@ def race(timers: dict[str, Timer], rounds: int) -> dict[str, dict[str, float]]:
 
 def install(name: str, *requirements: str) -> Path:
     """A peer's own packages in a folder apart, so that it shares our JAX but keeps its pins."""
-    folder = PEERS / name
+    folder = PEERS / sys.implementation.cache_tag / name
     if not folder.exists():
         pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", str(folder)]
         subprocess.run([*pip, *requirements], check=True)

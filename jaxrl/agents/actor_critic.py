@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, TypeVar
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import struct
 
@@ -97,6 +98,11 @@ class ActorCritic(Config):
         if self.actor_optimizer is not None and self.critic_optimizer is not None:
             self._refuse_changed("optimizer", "both networks have optimisers of their own")
 
+    def check(self, spec: EnvSpec) -> None:
+        """Refuse settings that cannot apply to this environment."""
+        if not spec.agents:
+            self._refuse_changed("shared_actors", "this environment has a single agent")
+
     def policy(self, state: Any) -> Policy:
         """The actor, standing alone."""
         return state.actor
@@ -115,7 +121,8 @@ class ActorCritic(Config):
 
     def _refuse_changed(self, name: str, reason: str) -> None:
         value = getattr(self, name)
-        if not isinstance(value, jax.Array) and value != self.__dataclass_fields__[name].default:
+        default = self.__dataclass_fields__[name].default
+        if not isinstance(value, (jax.Array, np.ndarray)) and value != default:
             raise InputError(f"{name}={value!r} would do nothing: {reason}. Leave it out.")
 
     def _torso(self, role: Role, space: Space) -> nn.Module:
@@ -136,8 +143,6 @@ class ActorCritic(Config):
         return 4 * (max(len(spec.agents), 1) * sum(self.actor_hidden) + sum(self.critic_hidden))
 
     def _shares_actors(self, spec: EnvSpec) -> bool:
-        if not spec.agents:
-            self._refuse_changed("shared_actors", "this environment has a single agent")
         if self.shared_actors is None:
             return spec.cooperative and not spec.members
         return self.shared_actors

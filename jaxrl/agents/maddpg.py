@@ -19,6 +19,7 @@ from jaxrl.models.critic import ActionCritic, View
 from jaxrl.models.encoding import from_action
 from jaxrl.models.policy import Policy
 from jaxrl.ops.distributions import Categorical, one_hot
+from jaxrl.ops.keys import split
 from jaxrl.ops.moments import across, mean, weighted_by_presence
 from jaxrl.ops.replay import Replay
 from jaxrl.ops.returns import td_target
@@ -60,13 +61,13 @@ class MADDPG(OffPolicy):
 
     def init(self, key: jax.Array, spec: EnvSpec) -> MADDPGState:
         """The state of an untrained agent."""
-        kind = self.critic or ("team" if spec.cooperative or not spec.agents else "per_agent")
-        per_agent = kind == "per_agent"
-        self._check(spec, per_agent)
-        actor_key, critic_key = jax.random.split(key)
+        self.check(spec)
+        actor_key, critic_key = split(key)
         actor = self._new_actor(actor_key, spec, squash=spec.continuous)
         view = View.create(spec, True, self.normalize_observations)
-        critic = ActionCritic.create(critic_key, view, self._torso("critic", view.space), per_agent)
+        critic = ActionCritic.create(
+            critic_key, view, self._torso("critic", view.space), self._per_agent(spec)
+        )
         if actor.network.memory_size or critic.network.memory_size:
             raise InputError("MADDPG replays single steps, so a torso cannot have memory. Use PPO.")
         params = {"actor": actor.params, "critic": critic.params}
@@ -75,7 +76,14 @@ class MADDPG(OffPolicy):
             actor, critic, self._opt_states(params), targets, replay, jnp.bool_(False)
         )
 
-    def _check(self, spec: EnvSpec, per_agent: bool) -> None:
+    def _per_agent(self, spec: EnvSpec) -> bool:
+        if self.critic is None:
+            return bool(spec.agents) and not spec.cooperative
+        return self.critic == "per_agent"
+
+    def check(self, spec: EnvSpec) -> None:
+        """Refuse an environment without bounds on its actions, and settings that cannot apply."""
+        super().check(spec)
         if not isinstance(spec.action, Box):
             self._refuse_changed("action_noise", "discrete actions are explored by sampling")
         elif not spec.action_box.bounded.all():
@@ -85,7 +93,7 @@ class MADDPG(OffPolicy):
             )
         if not spec.agents:
             self._refuse_changed("critic", "this environment has a single agent")
-        if per_agent or not spec.agents:
+        if self._per_agent(spec) or not spec.agents:
             self._refuse_changed("team_reward", "only a team critic pools rewards")
 
     def policy(self, state: MADDPGState) -> Policy:

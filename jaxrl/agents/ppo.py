@@ -20,6 +20,7 @@ from jaxrl.core.spec import EnvSpec
 from jaxrl.models.critic import Critic, View
 from jaxrl.models.recurrent import GRU, Past
 from jaxrl.ops.epochs import is_extreme, run_steps
+from jaxrl.ops.keys import split
 from jaxrl.ops.losses import Minibatch, ppo_loss
 from jaxrl.ops.minibatch import merge_leading, packed, shuffled, split_leading, take
 from jaxrl.ops.moments import across, mean_and_variance, weighted_by_presence
@@ -79,13 +80,18 @@ class PPO(ActorCritic):
         torso = super()._torso(role, space)
         return GRU(torso, self.memory) if self.memory else torso
 
-    def init(self, key: jax.Array, spec: EnvSpec) -> PPOState:
-        """The state of an untrained agent."""
+    def check(self, spec: EnvSpec) -> None:
+        """Refuse settings that cannot apply to this environment."""
+        super().check(spec)
         if not spec.continuous:
             self._refuse_changed("initial_std", "this environment's actions are discrete")
         if not spec.agents and spec.state is None:
             self._refuse_changed("critic", "this environment has one agent and no state")
-        actor_key, critic_key = jax.random.split(key)
+
+    def init(self, key: jax.Array, spec: EnvSpec) -> PPOState:
+        """The state of an untrained agent."""
+        self.check(spec)
+        actor_key, critic_key = split(key)
         actor = self._new_actor(actor_key, spec, std=self.initial_std)
         view = View.create(spec, self.critic == "central", self.normalize_observations)
         critic = Critic.create(

@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxrl.ops.keys import fast
+
 
 @jax.custom_jvp
 def _tanh(x: jax.Array) -> jax.Array:
@@ -57,7 +59,7 @@ _dense.defvjp(lambda kernel, bias, x: (_dense(kernel, bias, x), (kernel, x)), _d
 
 @partial(jax.jit, static_argnums=(1, 2))
 def _orthonormal_rows(key: jax.Array, rows: int, columns: int) -> jax.Array:
-    """Modified Gram-Schmidt on Gaussian rows.
+    """Modified Gram-Schmidt on random rows.
 
     JAX's own initialiser calls LAPACK, and several such calls under `vmap` deadlock jaxlib 0.10.
     """
@@ -68,7 +70,8 @@ def _orthonormal_rows(key: jax.Array, rows: int, columns: int) -> jax.Array:
         along = jnp.where(index > i, jnp.sum(x * unit, axis=1, keepdims=True), 0)
         return jnp.where(index == i, unit, x - along * unit)
 
-    return lax.fori_loop(0, rows, eliminate, jax.random.normal(key, (rows, columns), jnp.float32))
+    noise = jax.random.uniform(fast(key), (rows, columns), jnp.float32, -1, 1)
+    return lax.fori_loop(0, rows, eliminate, noise)
 
 
 def flatten(inputs: Any) -> jax.Array:

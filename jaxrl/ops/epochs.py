@@ -1,6 +1,7 @@
 """Running an iteration's gradient steps, and reducing their metrics to one row."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ from jax import lax
 
 from jaxrl.core.errors import InputError
 from jaxrl.core.records import Metrics
+from jaxrl.ops.rows import loop, scan
 
 
 def is_extreme(name: str) -> bool:
@@ -25,10 +27,13 @@ def run_steps(
 ) -> tuple[Any, Metrics]:
     """`learn` on each row of `order`, up to the first whose "kl" is above `max_kl`, if given."""
     if max_kl is None:
-        state, rows = lax.scan(learn, state, order)
+        state, rows = scan(learn, state, order)
         tried, updates = None, len(order)
     else:
-        state, rows, count, within = _until_kl(jax.jit(learn), state, order, max_kl)
+        attempt = partial(_attempt, learn, order, max_kl)
+        (state, within), rows, count = loop(
+            attempt, (state, jnp.bool_(True)), lambda c, _: c[1], len(order)
+        )
         tried, updates = jnp.arange(len(order)) < count, count - ~within
 
     def reduce(name: str, column: jax.Array) -> jax.Array:
@@ -42,17 +47,11 @@ def run_steps(
     return state, {**metrics, "updates": jnp.float32(updates)}
 
 
-def _until_kl(learn: Any, state: Any, order: jax.Array, max_kl: Any) -> Any:
-    def attempt(carry: Any) -> Any:
-        state, rows, tried, _ = carry
-        learnt, metrics = learn(state, order[tried])
-        within = ~(metrics["kl"] > max_kl)
-        state = jax.tree.map(lambda new, old: jnp.where(within, new, old), learnt, state)
-        rows = jax.tree.map(lambda column, x: column.at[tried].set(x), rows, metrics)
-        return state, rows, tried + 1, within
-
-    shapes = jax.eval_shape(learn, state, order[0])[1]
-    if "kl" not in shapes:
+def _attempt(learn: Any, order: jax.Array, max_kl: Any, carry: Any, trip: jax.Array) -> Any:
+    """A step, which is kept only if the KL before it was within bounds."""
+    learnt, metrics = learn(carry[0], order[trip])
+    if "kl" not in metrics:
         raise InputError("target_kl needs the loss to report a metric named 'kl'.")
-    rows = jax.tree.map(lambda x: jnp.zeros((len(order), *x.shape), x.dtype), shapes)
-    return lax.while_loop(lambda c: c[3] & (c[2] < len(order)), attempt, (state, rows, 0, True))
+    within = ~(metrics["kl"] > max_kl)
+    state = jax.tree.map(lambda new, old: jnp.where(within, new, old), learnt, carry[0])
+    return (state, within), metrics

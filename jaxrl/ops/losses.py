@@ -52,9 +52,11 @@ def ppo_loss(agent: Any, prediction: Prediction, batch: Minibatch) -> tuple[jax.
     The value term needs no weight: actor and critic share no parameter and no optimiser.
     """
     # The bound keeps exp finite after a wild step; clipping has removed the gradient long before.
-    log_ratio = jnp.minimum(prediction.distribution.log_prob(batch.sample) - batch.log_prob, 20)
-    ratio = jnp.exp(log_ratio)
-    clipped = jnp.clip(ratio, 1 - agent.clip, 1 + agent.clip)
+    log_ratio = prediction.distribution.log_prob(batch.sample) - batch.log_prob
+    ratio = jnp.exp(jnp.where(log_ratio > 20, 20, log_ratio))
+    # Selections have cheaper gradients than clip and minimum.
+    bound = 1 + jnp.where(batch.advantage > 0, agent.clip, -agent.clip)
+    surrogate = jnp.where((ratio - bound) * batch.advantage > 0, bound, ratio) * batch.advantage
 
     error = jnp.square(prediction.value - batch.target)
     if agent.value_clip is not None:
@@ -62,14 +64,19 @@ def ppo_loss(agent: Any, prediction: Prediction, batch: Minibatch) -> tuple[jax.
         error = jnp.maximum(error, jnp.square(batch.value + step - batch.target))
 
     terms = {
-        "actor_loss": -jnp.minimum(ratio * batch.advantage, clipped * batch.advantage),
+        "actor_loss": -surrogate,
         "critic_loss": 0.5 * error,
         "entropy": prediction.distribution.entropy(),
         "kl": ratio - 1 - log_ratio,  # unbiased, and never negative
-        "clip_fraction": (ratio != clipped).astype(ratio.dtype),
+        "clip_fraction": (jnp.abs(ratio - 1) > agent.clip).astype(ratio.dtype),
     }
-    metrics = {name: mean(term, batch.alive) for name, term in terms.items()}
+    # One reduction serves all terms, and one both ends of the ratio's range.
+    axes = tuple(range(1, ratio.ndim + 1))
+    metrics = dict(
+        zip(terms, mean(jnp.stack(list(terms.values())), batch.alive, axes), strict=True)
+    )
     seen = lax.stop_gradient(ratio if batch.alive is None else jnp.where(batch.alive, ratio, 1))
-    metrics |= {"ratio_min": seen.min(), "ratio_max": seen.max()}
+    ends = jnp.stack([-seen, seen]).max(axes)
+    metrics |= {"ratio_min": -ends[0], "ratio_max": ends[1]}
     loss = metrics["actor_loss"] - agent.entropy_coef * metrics["entropy"] + metrics["critic_loss"]
     return loss, metrics

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import lax
+from jax.flatten_util import ravel_pytree
 
 from jaxrl.core.records import Metrics, PerEnv, Transition, is_per_env
 
@@ -31,6 +32,7 @@ class Divergence(struct.PyTreeNode):
         losses = [x for name, x in metrics.items() if "loss" in name]
         # Optimisers may keep an infinity on purpose, as line searches do.
         weights = state.params if hasattr(state, "params") else shared
+        weights = ravel_pytree(_floats(weights))[0]  # one reduction in place of one for each layer
         parts = ((rollout.obs, rollout.next_obs), rollout.reward, losses, weights)
         bad = jnp.stack([~_finite(part) for part in parts])
         bad = bad if axis_name is None else lax.psum(bad.astype(jnp.int32), axis_name) > 0
@@ -48,9 +50,12 @@ class Divergence(struct.PyTreeNode):
         return f"The first NaN or infinity was in the {name} at iteration {int(self.iteration)}."
 
 
+def _floats(tree: Any) -> list[Any]:
+    return [x for x in jax.tree.leaves(tree) if jnp.issubdtype(jnp.result_type(x), jnp.floating)]
+
+
 def _finite(tree: Any) -> jax.Array:
-    floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(jnp.result_type(x), jnp.floating)]
-    return jnp.all(jnp.array([jnp.isfinite(x).all() for x in floats], bool))
+    return jnp.all(jnp.array([jnp.isfinite(x).all() for x in _floats(tree)], bool))
 
 
 class TrainState(struct.PyTreeNode):

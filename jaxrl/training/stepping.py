@@ -58,9 +58,12 @@ def _promote(x: jax.Array, other: Any) -> jax.Array:
 
 
 def _step(env: Env, key: jax.Array, copy: Copies, action: Any) -> tuple[Copies, TimeStep, Any]:
-    state, result = env.step(key, copy.state, action)
-    if not isinstance(result, TimeStep):
-        raise InputError(f"step must return (state, jaxrl.TimeStep); got {type(result).__name__}.")
+    match returned := env.step(key, copy.state, action):
+        case (state, TimeStep() as result):
+            pass
+        case _:
+            got = [type(x).__name__ for x in returned] if isinstance(returned, tuple) else returned
+            raise InputError(f"step must return (state, jaxrl.TimeStep); got {got}.")
     team = env.spec.team_shape
     obs = successor = _conform_obs(env.spec, result.obs)
     reward = _per_agent("reward", result.reward, team, jnp.float32)

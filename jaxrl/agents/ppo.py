@@ -113,7 +113,7 @@ class PPO(ActorCritic):
         after, distribution = state.actor.recall(
             obs, None if before is None else Past(before, first)
         )
-        extras = {"sample": distribution.perturbed(noise)}
+        extras: dict[str, Any] = {"sample": distribution.perturbed(noise)}
         if first is not None:
             extras |= {"memory": before, "first": first}
             state = state.with_memory(actor=after, first=jnp.zeros_like(first))

@@ -37,7 +37,7 @@ def as_pytree(value: Any) -> Any:
     return Static(value) if jax.tree_util.all_leaves([value]) else value
 
 
-def _fingerprint(value: Any, seen: dict[int, int]) -> Hashable:
+def _fingerprint(value: Any, seen: dict[int, int]) -> object:
     if isinstance(value, _BY_IDENTITY):
         return value  # held, so that no later object can take its address
     if isinstance(value, jax.core.Tracer):

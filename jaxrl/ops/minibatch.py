@@ -78,7 +78,7 @@ def packed(tree: Any) -> Callable[[jax.Array], Any]:
             column = rows[:, start : start + width].view(leaves[i].dtype)
             taken[i] = column.reshape(len(indices), *leaves[i].shape[1:])
             start += width
-        return structure.unflatten(taken)
+        return jax.tree.unflatten(structure, taken)
 
     return gather
 

@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -65,7 +65,7 @@ def _sequential(steps: Steps) -> jax.Array:
     """One row at a time, in place, which spares the CPU a pass to clear an output buffer."""
     length = len(steps.offset)
 
-    def body(carry: tuple[jax.Array, ...], _: None) -> tuple[tuple[jax.Array, ...], None]:
+    def body(carry: Any, _: None) -> tuple[Any, None]:
         t, later, rows = carry  # t is unsigned, so no code is emitted to wrap it
         step = jax.tree.map(lambda x: x[t] if x.ndim else x, steps._replace(offset=rows))
         y = step.apply(later)

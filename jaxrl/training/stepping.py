@@ -34,10 +34,11 @@ def reset(env: Env, keys: jax.Array) -> Copies:
         if as_observation(later.obs).alive is not None:
             present = jnp.ones(env.spec.team_shape, bool)
             copy = copy.replace(obs=as_observation(copy.obs).replace(alive=present))
-        if jax.tree.structure(copy) != jax.tree.structure(later):
+        first: Any = jax.tree.structure(copy)
+        if first != (then := jax.tree.structure(later)):
             raise InputError(
                 "The environment's reset and step must return states and observations of one "
-                f"structure; got {jax.tree.structure(copy)} and {jax.tree.structure(later)}."
+                f"structure; got {first} and {then}."
             )
         # Many environments reset to an integer 0 and step to floats.
         return jax.tree.map(_promote, copy, later)

@@ -28,7 +28,12 @@ def value(text: str) -> Any:
 
 def count(text: str) -> Any:
     """A count such as 5e5, 500_000 or 500,000. Whatever takes it checks it."""
-    return value(text.replace(",", "") if _THOUSANDS.fullmatch(text) else text)
+    return number(text.replace(",", "") if _THOUSANDS.fullmatch(text) else text)
+
+
+def number(text: str) -> Any:
+    """A number or none. A decimal comma stays text, to be refused as it was typed."""
+    return text if "," in text else value(text)
 
 
 def widths(text: str) -> tuple[Any, ...]:
@@ -124,4 +129,4 @@ def _reader(field: dataclasses.Field[Any]) -> Callable[[str], Any]:
     if choices := field.metadata.get("choices"):
         spelt = {spelling(choice): choice for choice in choices}  # "none" can be a name
         return lambda text: spelt.get(text.strip().lower(), value(text))
-    return {"count": count, "sizes": widths}.get(field.metadata["kind"], value)
+    return {"count": count, "sizes": widths}.get(field.metadata["kind"], number)

@@ -12,6 +12,7 @@ import platformdirs
 import psutil
 
 from jaxrl.core.errors import InputError
+from jaxrl.envs.registry import HOST_PREFIXES
 
 _CACHE_BYTES = 2**30
 
@@ -29,9 +30,11 @@ def add_cluster_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--process-id", type=int, metavar="I", help="With it: this one, from 0.")
 
 
-def start(args: argparse.Namespace, cpu_devices: int = 0) -> None:
-    """Prepare JAX for training, with a CPU device for each core and at least `cpu_devices`."""
+def start(args: argparse.Namespace, env: str, cpu_devices: int = 0) -> None:
+    """Prepare JAX to train on `env`, with a CPU device for each core and at least `cpu_devices`."""
     use_cache()
+    if env.startswith(HOST_PREFIXES):  # each step waits for its action, so a hand-over only costs
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
     if _join_cluster(args):
         return
     chosen = "force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")

@@ -31,8 +31,8 @@ def sweep(parser: argparse.ArgumentParser, words: list[str]) -> None:
     grid = flags.grid(work.AGENTS[args.agent], args.grid)
     for name in grid.keys() & vars(args).keys():
         raise InputError(f"{flags.flag(name)} would do nothing, since --grid sets {name} too.")
-    runtime.start(args)
-    agent, env, steps = work.chosen(args)
+    runtime.start(args, args.env)
+    agent, env, steps = work.chosen(args, grid)
     out, began = work.folder(args), time.perf_counter()
     work.say(f"Sweeping {type(agent).__name__} on {args.env}, {_devices()}, in {out}")
     size = {"steps": steps, "seeds": args.seeds, "max_parallel": args.max_parallel}

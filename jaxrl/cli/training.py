@@ -21,8 +21,8 @@ def train(parser: argparse.ArgumentParser, words: list[str]) -> int:
     """Start a run."""
     for own in work.agent_parsers(parser):
         add = own.add_argument
-        shards = "Devices to split the run over. Default: auto, as many as make it faster."
-        add("--shards", type=flags.count, default="auto", metavar="N", help=shards)
+        split = "Devices to split the run over. Default: auto, as many as make it faster."
+        add("--shards", type=flags.count, default="auto", metavar="N", help=split)
         every = "Default: 60, or more if checkpoints are slow."
         add("--checkpoint-every", type=float, metavar="SECONDS", help=every)
         add("--tensorboard", action="store_true", help="Write TensorBoard events too.")
@@ -30,7 +30,7 @@ def train(parser: argparse.ArgumentParser, words: list[str]) -> int:
     args = parser.parse_args(words)
     episodes = as_count("--episodes", args.episodes, 0)
     asked = 0 if args.shards == "auto" else as_count("--shards", args.shards)
-    runtime.start(args, asked)
+    runtime.start(args, args.env, asked)
     agent, env, steps = work.chosen(args)
     if jax.process_count() > 1:
         shards = asked or jax.device_count()
@@ -52,8 +52,9 @@ def resume(parser: argparse.ArgumentParser, words: list[str]) -> int:
     runtime.add_cluster_flags(parser)
     args = parser.parse_args(words)
     episodes = as_count("--episodes", args.episodes, 0)
-    shards = read_document(as_path("run", args.run) / CONFIG, "run").get("shards", 1)
-    runtime.start(args, shards)
+    config = read_document(as_path("run", args.run) / CONFIG, "run")
+    shards = config.get("shards", 1)
+    runtime.start(args, config.get("env", {}).get("name", ""), shards)
     work.say(f"Resuming {args.run}, {_devices(shards)}")
     return _follow(partial(jaxrl.resume, args.run, steps=args.steps), args.run, episodes)
 

@@ -4,7 +4,7 @@ import argparse
 import datetime
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import jaxrl
@@ -33,7 +33,7 @@ def agent_parsers(parser: argparse.ArgumentParser) -> Iterator[argparse.Argument
         flags.add_fields(own, agent)
 
 
-def chosen(args: argparse.Namespace) -> tuple[Any, Any, Any]:
+def chosen(args: argparse.Namespace, swept: Collection[str] = ()) -> tuple[Any, Any, Any]:
     """The agent, environment and steps: flags over tuned settings over defaults."""
     tuned = Tuned() if args.no_tuned else jaxrl.tuned(args.agent, args.env)
     fields = flags.plain_fields(AGENTS[args.agent])
@@ -41,7 +41,8 @@ def chosen(args: argparse.Namespace) -> tuple[Any, Any, Any]:
     options = flags.env_options(args)
     agent = AGENTS[args.agent](**tuned.settings | typed)
     env = jaxrl.make(args.env, **tuned.env_options | options)
-    used = [flags.as_typed(fields[n], x) for n, x in tuned.settings.items() if n not in typed]
+    kept = [name for name in tuned.settings if name not in {*typed, *swept}]
+    used = [flags.as_typed(fields[name], tuned.settings[name]) for name in kept]
     used += [
         f"--env-option {name}={flags.spelling(x)}"
         for name, x in tuned.env_options.items()

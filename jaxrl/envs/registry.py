@@ -14,6 +14,7 @@ from jaxrl.core.static import Static
 from jaxrl.envs.gymnax_adapter import GymnaxEnv, from_gymnax
 from jaxrl.envs.simple_spread import SimpleSpread
 
+HOST_PREFIXES = ("gymnasium:", "pettingzoo:")
 _SPREAD = "simple_spread"
 
 
@@ -36,7 +37,7 @@ def make(name: str, /, **options: Any) -> Any:
     library, colon, rest = name.partition(":")
     if not colon:
         return _make_gymnax(name, options)
-    if library in ("gymnasium", "pettingzoo"):
+    if name.startswith(HOST_PREFIXES):
         from jaxrl.envs.host import make_host
 
         return make_host(name, **options)
@@ -44,7 +45,7 @@ def make(name: str, /, **options: Any) -> Any:
         from jaxrl.envs.brax_adapter import make_brax
 
         return make_brax(rest, **options)
-    hint = nearest(f"{library}:", ("gymnasium:", "pettingzoo:", "brax:"))
+    hint = nearest(f"{library}:", (*HOST_PREFIXES, "brax:"))
     raise InputError(f"Unknown prefix in the environment {name!r}. {hint}")
 
 
@@ -73,8 +74,8 @@ def _gymnax_recipe(env: NamedGymnaxEnv) -> tuple[str, dict[str, Any]] | None:
 
 
 def _same(a: Any, b: Any) -> bool:
-    (these, this), (those, that) = jax.tree.flatten(a), jax.tree.flatten(b)
-    return bool(this == that) and all(map(np.array_equal, these, those))
+    alike = len({jax.tree.structure(a), jax.tree.structure(b)}) == 1
+    return alike and all(map(np.array_equal, jax.tree.leaves(a), jax.tree.leaves(b)))
 
 
 def _make_gymnax(name: str, options: dict[str, Any]) -> NamedGymnaxEnv:
@@ -96,7 +97,7 @@ def _make_gymnax(name: str, options: dict[str, Any]) -> NamedGymnaxEnv:
             env, params = gymnax.make(name, **arguments)
     changes = {o: _like(getattr(params, o), o, options[o]) for o in options.keys() - accepted}
     adapted = from_gymnax(env, dataclasses.replace(params, **changes))
-    return NamedGymnaxEnv(**vars(adapted) | {"name": name, "arguments": Static(arguments)})
+    return NamedGymnaxEnv(**vars(adapted), arguments=Static(arguments)).replace(name=name)
 
 
 def _like(default: Any, name: str, value: Any) -> Any:

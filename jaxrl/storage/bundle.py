@@ -115,39 +115,35 @@ def _entry(x: Any) -> dict[str, Any]:
 def _checksum(about: Any, index: dict[str, Any], data: Arrays) -> int:
     total = zlib.crc32(json.dumps([about, index]).encode())
     for name in index:
-        total = zlib.crc32(np.ravel(data[name]).view(np.uint8), total)
+        total = zlib.crc32(np.ravel(data[name]).view(np.uint8).data, total)
     return total
 
 
 def import_orbax() -> Any:
     """Orbax, which is slow enough to import that `fit` does so while it trains."""
-    from orbax.checkpoint import v1
+    import orbax.checkpoint
 
-    return v1
+    return orbax.checkpoint
 
 
-def _alone(orbax: Any) -> Any:
-    """Left to itself, Orbax would wait for every process of a distributed run."""
-    context, process = orbax.Context(), jax.process_index()
-    context.multiprocessing.primary_host = process
-    context.multiprocessing.active_processes = {process}
-    context.multiprocessing.barrier_sync_key_prefix = f"jaxrl{process}"
-    return context
+def _checkpointer() -> Any:
+    """One for this process alone. Orbax's v1 API always waits for the other processes."""
+    orbax, process = import_orbax(), jax.process_index()
+    alone = orbax.options.MultiprocessingOptions(process, {process}, f"jaxrl{process}")
+    handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return orbax.Checkpointer(handler, multiprocessing_options=alone)
 
 
 def _write(place: Path, data: Arrays) -> None:
-    orbax = import_orbax()
-    with _alone(orbax):
-        orbax.save(place, {name: x for name, x in data.items() if x.size})  # it refuses empty ones
+    with _checkpointer() as writer:
+        writer.save(place, {name: x for name, x in data.items() if x.size})  # none may be empty
 
 
 def _read(place: Path, index: dict[str, Any]) -> Arrays:
-    orbax = import_orbax()
-    with _alone(orbax):
-        stored = orbax.load(place)
-    return {
-        name: np.asarray(stored[name] if all(entry["shape"]) else (), entry["dtype"]).reshape(
-            entry["shape"]
-        )
-        for name, entry in index.items()
-    }
+    with _checkpointer() as reader:
+        stored = reader.restore(place)
+    data = {}
+    for name, entry in index.items():
+        values = stored[name] if all(entry["shape"]) else ()
+        data[name] = np.asarray(values, entry["dtype"]).reshape(entry["shape"])
+    return data

@@ -120,7 +120,8 @@ def rebuild(description: Any, given: Any = None) -> Any:
         case "array":
             return np.array(parts["values"], parts["dtype"])
         case "key":
-            return jax.random.wrap_key_data(np.array(parts["data"], np.uint32), impl=parts["impl"])
+            data = jax.device_put(np.array(parts["data"], np.uint32))
+            return jax.random.wrap_key_data(data, impl=parts["impl"])
     if kind not in _OURS:
         raise InputError(f"This jaxrl has no {kind}, which a later one saved. Upgrade jaxrl.")
     return _OURS[kind](**parts)

@@ -33,7 +33,7 @@ def held(folder: Path) -> Iterator[None]:
 @contextlib.contextmanager
 def created(folder: Path, kind: str, config: dict[str, Any]) -> Iterator[None]:
     """Start and hold a new folder. An error before its first metrics leaves nothing behind."""
-    if not (folder / CONFIG).exists():  # before a lock is put among someone's files
+    if not _is_ours(folder):  # before a lock is put among someone's files
         _check_empty(folder)
     new = [path for path in (folder, *folder.parents) if not path.exists()]
     with held(folder):
@@ -51,7 +51,7 @@ def created(folder: Path, kind: str, config: dict[str, Any]) -> Iterator[None]:
 
 def _check_empty(folder: Path) -> None:
     if names := files.contents(folder):
-        if CONFIG in names and _is_ours(folder):
+        if _is_ours(folder):
             raise InputError(
                 f"{folder} already holds a run. Choose another folder, or go on with "
                 f"`jaxrl resume {folder}`."

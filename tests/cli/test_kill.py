@@ -7,6 +7,7 @@ The full check, with 20 kills for each agent:
 import os
 import random
 import signal
+import socket
 import time
 
 import jax
@@ -78,18 +79,35 @@ def test_a_killed_run_ends_as_an_unbroken_one(tmp_path, agent):
     assert_same(jaxrl.load_run(run).state, jaxrl.load_run(whole).state)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_all_that_was_done(tmp_path, capsys, number):
+def assert_stopped(process, number, run):
+    """It ended cleanly, with a checkpoint of every iteration that it ran."""
+    output = process.communicate(timeout=300)[0]
+    assert process.returncode == 128 + number and "Traceback" not in output, output
+    assert last_saved(run) == len(jaxrl.read_history(run).metrics["steps"])
+    return output
+
+
+def test_ctrl_c_saves_all_that_was_done(tmp_path, capsys):
     run, env = tmp_path / "run", os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
-    if number == signal.SIGINT:  # once, to see the command's own cache
-        del env["JAX_COMPILATION_CACHE_DIR"]
+    del env["JAX_COMPILATION_CACHE_DIR"]  # to see the command's own cache too
     with launched(*training(PPO, 10**6), "--out", run, env=env) as process:
         wait(process, (run / "metrics.csv").exists)
         assert main(["resume", str(run)]) == 1
         assert "Another process is training" in capsys.readouterr().err
-        process.send_signal(number)
-        output = process.communicate(timeout=300)[0]
-    assert process.returncode == 128 + number
-    assert f"jaxrl resume {run}" in output and "Traceback" not in output
-    assert jaxrl.load_run(run).steps == jaxrl.read_history(run).metrics["steps"][-1]
-    assert any(tmp_path.glob("cache/jaxrl/compiled/jit_*")) == (number == signal.SIGINT)
+        process.send_signal(signal.SIGINT)
+        assert f"jaxrl resume {run}" in assert_stopped(process, signal.SIGINT, run)
+    assert any(tmp_path.glob("cache/jaxrl/compiled/jit_*"))
+
+
+def test_sigterm_to_one_of_two_processes_stops_both(tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        cluster = f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--processes=2"
+    run, env = tmp_path / "run", os.environ | {"no_proxy": "127.0.0.1"}
+    words = *training(PPO, 10**6), "--out", run, *cluster, "--process-id"
+    with launched(*words, 0, env=env) as first, launched(*words, 1, env=env) as second:
+        wait(first, (run / "metrics.csv").exists)
+        second.send_signal(signal.SIGTERM)
+        assert "jaxrl resume" in assert_stopped(first, signal.SIGTERM, run)
+        assert "jaxrl resume" not in assert_stopped(second, signal.SIGTERM, run)
+    assert jaxrl.read_history(run).config["shards"] == 2

@@ -129,7 +129,7 @@ def test_bench_prints_a_table(jaxrl_):
     [
         ("train ppo --env CartPol-v1", "Did you mean 'CartPole-v1'"),
         ("train ppo --env CartPole-v1 --gamma 1.5", "gamma must be in [0, 1]"),
-        ("train ppo --env CartPole-v1 --gamma 0,9", "gamma must be one number"),
+        ("train ppo --env CartPole-v1 --gamma 0,9", "gamma must be a number; got '0,9'"),
         ("train ppo --env CartPole-v1 --minibatches 7", "does not divide"),
         ("train ppo --env CartPole-v1 --num-envs 1e10", "GiB"),
         ("train ppo --env CartPole-v1 --steps many", "steps must be a whole number"),
@@ -157,6 +157,6 @@ def test_distributed_leaves_the_cluster_to_jax(monkeypatch):
     monkeypatch.setattr(jax.distributed, "initialize", lambda *a, **k: calls.append((a, k)))
     parser = argparse.ArgumentParser()
     runtime.add_cluster_flags(parser)
-    runtime.start(parser.parse_args([]))
-    runtime.start(parser.parse_args(["--distributed"]))
+    runtime.start(parser.parse_args([]), "CartPole-v1")
+    runtime.start(parser.parse_args(["--distributed"]), "CartPole-v1")
     assert calls == [((), {})]

@@ -127,7 +127,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(made, stopped, caplog)
         (lambda run: (run / "config.json").unlink(), "holds no run"),
         (
             lambda run: edit(run / "config.json", env={"name": "Acrobot-v1", "options": {}}),
-            r"another agent or environment.*saved as float32\[16, 4\]",
+            r"another agent or environment.*float32\[2\] but should be float32\[3\]",
         ),
     ],
 )

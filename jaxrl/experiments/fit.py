@@ -111,6 +111,8 @@ def _rewind(folder: Path, job: Job, old_steps: int) -> checkpoints.Checkpoint | 
         )
 
     def write() -> None:
+        if last is None:
+            _log.warning("The run has no checkpoint, so it starts again from its first step.")
         if steps != old_steps:
             _log.warning(
                 f"The total is now {steps:,} steps, not {old_steps:,}. Schedules such as the "

@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 
 from jaxrl.core.protocols import Agent, Env, on_host
 from jaxrl.core.records import Metrics, PerEnv
+from jaxrl.ops.rows import loop
 from jaxrl.training import iteration, sharding
 from jaxrl.training.episodes import Episodes
 from jaxrl.training.sharding import needs_host
@@ -113,22 +114,10 @@ def _chunk(agent: Agent, env: Env, state: TrainState, iterations: Any, mesh: Mes
 
 def _advance(state: TrainState, agent: Agent, env: Env, iterations: Any, axis_name: Any) -> Any:
     """The trip count is traced, so chunks of every length share one program and one rounding."""
-    iterate = jax.jit(partial(iteration.iterate, axis_name=axis_name))
-    shapes = jax.eval_shape(iterate, agent, env, state)[1]
-
-    def advance(carry: Any) -> Any:
-        state, rows, done = carry
-        state, metrics = iterate(agent, env, state)
-        return (
-            state,
-            jax.tree.map(lambda column, x: column.at[done].set(x), rows, metrics),
-            done + 1,
-        )
-
-    def unfinished(carry: Any) -> jax.Array:
-        state, _, done = carry
-        return (done < iterations) & (state.divergence.iteration < 0)
-
-    rows = jax.tree.map(lambda x: jnp.zeros((MAX_CHUNK, *x.shape), x.dtype), shapes)
-    state, rows, done = lax.while_loop(unfinished, advance, (state, rows, 0))
+    state, rows, done = loop(
+        lambda state, _: iteration.iterate(agent, env, state, axis_name),
+        state,
+        lambda state, done: (done < iterations) & (state.divergence.iteration < 0),
+        MAX_CHUNK,
+    )
     return state, (rows, done)

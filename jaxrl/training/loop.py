@@ -5,13 +5,13 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import lax
 from jax.sharding import Mesh
 
 from jaxrl.core.checks import as_key, is_traced
 from jaxrl.core.errors import InputError
 from jaxrl.core.protocols import Agent, Env, on_host
 from jaxrl.core.records import Metrics
+from jaxrl.ops import rows
 from jaxrl.training import iteration, sharding
 from jaxrl.training.driver import Driver, result, start
 from jaxrl.training.plan import plan, traceable
@@ -55,8 +55,8 @@ def train(agent: Agent, env: Env, key: Any, *, steps: int, mesh: Mesh | int | No
     with Driver(agent, env) as driver:
         state, chunks = driver.start(key, iterations), []
         while state.iteration < iterations and state.divergence.iteration < 0:
-            state, rows = driver.advance(state, iterations - int(state.iteration))
-            chunks.append(rows)
+            state, chunk = driver.advance(state, iterations - int(state.iteration))
+            chunks.append(chunk)
     metrics = jax.tree.map(lambda *column: np.concatenate(column), *chunks)
     return result(agent, state, metrics, int(state.iteration))
 
@@ -68,7 +68,7 @@ def run_on_device(
     """A whole run of a planned agent and environment: its last state, and its metrics."""
 
     def scan(state: TrainState, agent: Agent, env: Env, axis_name: str | None) -> Any:
-        return lax.scan(lambda s, _: _iterate(agent, env, s, axis_name), state, length=iterations)
+        return rows.scan(lambda s, _: _iterate(agent, env, s, axis_name), state, None, iterations)
 
     return sharding.spread(scan, mesh, start(agent, env, key, iterations, mesh), agent, env)
 

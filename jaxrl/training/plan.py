@@ -11,10 +11,11 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.protocols import on_host
 from jaxrl.core.spec import EnvSpec, flat_size
 from jaxrl.core.static import as_pytree
-from jaxrl.training.memory import check_fits, device_memory
+from jaxrl.training.memory import check_fits, device_memory, host_memory
 from jaxrl.training.sharding import as_mesh, obstacle
 
 _AGENT = ("num_envs", "rollout_steps", "init", "act", "update", "policy")
+HOST_PART = "host replay"  # the part of a footprint that is not on the device
 _METRICS_BYTES = 256  # of one iteration
 
 
@@ -47,6 +48,8 @@ def traceable(agent: Any, env: Any) -> tuple[Any, Any]:
 def plan(agent: Any, env: Any, steps: int, mesh: Any = None) -> tuple[Any, Any, int]:
     """The traceable agent and environment, and the whole iterations that cover `steps`."""
     agent, env = traceable(agent, env)
+    if hasattr(agent, "check"):
+        agent.check(env.spec)  # here its floats are still concrete
     batch = agent.num_envs * agent.rollout_steps
     iterations = -(-as_count("steps", steps) // batch)
     if iterations >= 2**31:
@@ -58,7 +61,10 @@ def plan(agent: Any, env: Any, steps: int, mesh: Any = None) -> tuple[Any, Any, 
     if mesh is not None and (reason := obstacle(agent, env, mesh.size)):
         raise InputError(reason)
     devices = jax.local_devices()[:1] if mesh is None else list(mesh.devices)
-    check_fits(footprint(agent, env.spec, iterations), capacity(devices))
+    parts = footprint(agent, env.spec, iterations)
+    if HOST_PART in parts and devices[0].platform != "cpu":
+        check_fits({HOST_PART: parts.pop(HOST_PART)}, host_memory())
+    check_fits(parts, capacity(devices))
     return agent, env, iterations
 
 

@@ -10,13 +10,14 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl.core.checks import as_count
+from jaxrl.core.config import Config
 from jaxrl.core.errors import InputError
 from jaxrl.core.protocols import on_host
 from jaxrl.core.records import is_per_env
 
 AXIS = "shard"
-# On a CPU, smaller gradient steps lose more to averaging than they gain from a second core.
-_CPU_ROWS_PER_SHARD = 1024
+# Smaller gradient steps lose more to averaging than they gain from another device.
+_ROWS_PER_SHARD = 1024
 
 
 def needs_host(agent: Any, env: Any) -> bool:
@@ -65,6 +66,11 @@ def obstacle(agent: Any, env: Any, shards: int) -> str | None:
     for name, size in {"num_envs": agent.num_envs, **_gradient_rows(agent)}.items():
         if size % shards:
             return f"{name} must be a multiple of the mesh's {shards} devices; got {size}."
+    if isinstance(agent, Config) and hasattr(agent, "minibatches"):
+        try:  # each shard cuts its own rollout into minibatches
+            agent.replace(num_envs=agent.num_envs // shards)
+        except InputError as error:
+            return f"On each of the mesh's {shards} devices: {error}"
     return None
 
 
@@ -79,14 +85,10 @@ def _gradient_rows(agent: Any) -> dict[str, int]:
 
 
 def auto_shards(agent: Any, env: Any, devices: int | Sequence[Any]) -> int:
-    """Into how many shards to split a run, given `devices`, or that many CPU cores.
-
-    Given a count, it starts no backend, so the answer can still set `jax_num_cpu_devices`.
-    """
+    """Into how many shards to split a run, given `devices` or their number."""
     most = devices if isinstance(devices, int) else len(devices)
-    if isinstance(devices, int) or devices[0].platform == "cpu":
-        rows = sum(_gradient_rows(agent).values()) * max(len(env.spec.agents), 1)
-        most = min(most, rows // _CPU_ROWS_PER_SHARD)
+    rows = sum(_gradient_rows(agent).values()) * max(len(env.spec.agents), 1)
+    most = min(most, rows // _ROWS_PER_SHARD)
     return next((n for n in range(most, 1, -1) if obstacle(agent, env, n) is None), 1)
 
 

@@ -15,12 +15,13 @@ from jaxrl.core.checks import as_count, as_key, is_traced
 from jaxrl.core.errors import InputError, nearest
 from jaxrl.core.protocols import Agent, Env
 from jaxrl.training.driver import result
+from jaxrl.training.grid import grid_axes, position, settings
 from jaxrl.training.loop import run_on_device, train
 from jaxrl.training.memory import check_fits, host_memory, nbytes
-from jaxrl.training.plan import capacity, footprint, plan, traceable
+from jaxrl.training.plan import HOST_PART, capacity, footprint, plan, traceable
 from jaxrl.training.sharding import AXIS, fetch, mesh_of, needs_host
 from jaxrl.training.state import Run, TrainState
-from jaxrl.training.summary import Score, Summary, final_score, label
+from jaxrl.training.summary import Score, Summary, final_score
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Sweep:
         """One run, by its value on each axis. An axis of one value may be left out."""
         for name in where.keys() - self.axes.keys():
             raise InputError(f"The sweep has no axis {name!r}. {nearest(name, self.axes)}")
-        place = tuple(_position(name, values, where) for name, values in self.axes.items())
+        place = tuple(position(name, values, where) for name, values in self.axes.items())
         member, states, row = self._ends[int(np.ravel_multi_index(place, self.diverged.shape))]
         state = jax.tree.map(lambda x: x[row, ...], states)
         state = jax.device_put(state.replace(host_replay=None)).replace(
@@ -81,7 +82,7 @@ class Sweep:
         places = np.ndindex(scores.shape[:-1])
         rows = [
             Score.of(setting, scores[place], self.diverged[place])
-            for setting, place in zip(_settings(self.axes), places, strict=True)
+            for setting, place in zip(settings(self.axes), places, strict=True)
         ]
         scale = " per agent" if self.env.spec.agents and metric == "episode_return" else ""
         return Summary(f"{metric}{scale}, in the last tenth of training", tuple(rows))
@@ -111,7 +112,7 @@ def sweep(
     key, (_, traced_env) = as_key(key), traceable(agent, env)
     if is_traced((agent, traced_env, jax.random.key_data(key))):
         raise InputError("sweep returns NumPy arrays, so it cannot be traced. Use vmap of train.")
-    axes = {**_grid_axes(grid), "seed": tuple(range(as_count("seeds", seeds)))}
+    axes = {**grid_axes(grid), "seed": tuple(range(as_count("seeds", seeds)))}
     groups = _groups(agent, env, steps, axes)
     most = max(map(len, groups)) if max_parallel is None else as_count("max_parallel", max_parallel)
     _check_memory(groups, traced_env, key, most, keep_replay)
@@ -129,60 +130,13 @@ def sweep(
     return Sweep(agent, env, axes, _merge(blocks, shape), diverged, ends)
 
 
-def _grid_axes(grid: Any) -> dict[str, tuple[Any, ...]]:
-    if not isinstance(grid, Mapping | None):
-        raise InputError(f"grid must be a dict such as {{'lam': [0.9, 0.95]}}; got {grid!r}.")
-    axes = {name: _plain(values) for name, values in (grid or {}).items()}
-    for name, values in axes.items():
-        if name == "seed":
-            raise InputError("grid cannot hold 'seed'. Give their number as `seeds`.")
-        if not (isinstance(values, tuple) and values):
-            raise InputError(f"grid[{name!r}] must be a list of some values; got {values!r}.")
-        if any(_same(*pair) for pair in itertools.combinations(values, 2)):
-            raise InputError(f"grid[{name!r}] holds a value twice: {values!r}.")
-    return axes
-
-
-def _plain(value: Any) -> Any:
-    """Arrays and lists as Python's numbers and tuples."""
-    value = value.tolist() if isinstance(value, (np.ndarray, np.generic, jax.Array)) else value
-    return tuple(map(_plain, value)) if isinstance(value, (list, tuple, range)) else value
-
-
-def _same(a: Any, b: Any) -> bool:
-    """Equality as an agent sees it: floats are float32, and a width is a tuple of one."""
-
-    def seen(x: Any) -> Any:
-        x = x[0] if isinstance(x, tuple) and len(x) == 1 else x
-        return float(np.float32(x)) if isinstance(x, float) else x
-
-    return bool(seen(a) == seen(b))
-
-
-def _position(name: str, values: tuple[Any, ...], where: dict[str, Any]) -> int:
-    if name not in where and len(values) == 1:
-        return 0
-    for position, value in enumerate(values):
-        if name in where and _same(value, _plain(where[name])):
-            return position
-    choices = f"0 to {len(values) - 1}" if name == "seed" else ", ".join(map(label, values))
-    given = f"got {where[name]!r}" if name in where else "it was left out"
-    raise InputError(f"select needs {name}, one of {choices}; {given}.")
-
-
-def _settings(axes: dict[str, tuple[Any, ...]]) -> list[dict[str, Any]]:
-    names = list(axes)[:-1]
-    combinations = itertools.product(*(axes[name] for name in names))
-    return [dict(zip(names, values, strict=True)) for values in combinations]
-
-
 def _groups(agent: Any, env: Any, steps: int, axes: dict[str, Any]) -> list[list[_Member]]:
     """All members, checked, and grouped by the program that they need."""
     if len(axes) > 1 and not hasattr(agent, "replace"):
         raise InputError("A grid needs an agent with `replace`, as a jaxrl.Config has.")
     groups: dict[Any, list[_Member]] = {}
     index = itertools.count()
-    for setting in _settings(axes):
+    for setting in settings(axes):
         planned, _, iterations = plan(agent.replace(**setting) if setting else agent, env, steps)
         members = [_Member(next(index), planned, seed, iterations) for seed in axes["seed"]]
         groups.setdefault(jax.tree.structure(planned), []).extend(members)
@@ -205,7 +159,8 @@ def _check_memory(groups: list[list[_Member]], env: Any, key: Any, most: int, re
         parts = footprint(agent, env.spec, group[0].iterations)
         state = jax.eval_shape(partial(agent.init, spec=env.spec), key)
         learnt = nbytes(_without_replay(state))
-        kept += len(group) * (2 * parts["metrics"][0] + (nbytes(state) if replay else learnt))
+        whole = nbytes(state) + parts.get(HOST_PART, (0,))[0]
+        kept += len(group) * (2 * parts["metrics"][0] + (whole if replay else learnt))
         if not needs_host(agent, env):
             devices, size = _arrangement(len(group), most)
             each = learnt + sum(part for part, _ in parts.values())
@@ -276,7 +231,7 @@ def _merge(blocks: list[tuple[list[int], Any]], shape: tuple[int, ...]) -> dict[
         size = tuple(np.max([x.shape[1:] for _, x in parts], axis=0))
         full = len(parts) == len(blocks) and all(x.shape[1:] == size for _, x in parts)
         dtype = np.result_type(*{x.dtype for _, x in parts}, bool if full else np.float32)
-        table = np.full((np.prod(shape), *size), 0 if full else np.nan, dtype)
+        table: Any = np.full((np.prod(shape), *size), 0 if full else np.nan, dtype)
         for indices, x in parts:
             table[indices, *map(slice, x.shape[1:])] = x
         merged[name] = table.reshape(*shape, *size)

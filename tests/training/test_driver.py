@@ -6,7 +6,8 @@ from jax.sharding import Mesh
 
 import jaxrl
 from jaxrl.training import driver
-from tests.training.toys import Climber, Target, assert_close
+from tests.probes import Quiz
+from tests.training.toys import Climber, Target, assert_close, small_maddpg
 
 
 class HostTarget(gymnasium.Env):
@@ -64,6 +65,7 @@ def test_the_host_is_refused_where_python_cannot_run(host):
         lambda: jax.jit(jaxrl.train, static_argnames="steps")(Climber(), host, key, steps=1),
         lambda: jax.vmap(lambda key: train(key=key))(key[None]),
         lambda: jax.vmap(lambda lr: train(Climber(lr=lr)))(np.ones(2)),
+        jax.jit(lambda: jaxrl.train(small_maddpg(replay="host"), Quiz(), key, steps=1)),
         lambda: jaxrl.init(Climber(), host, key, steps=1),
         lambda: jaxrl.step(Climber(), host, None),
         lambda: jaxrl.train(Climber(), host, key, steps=1, mesh=Mesh(jax.devices(), ("x",))),

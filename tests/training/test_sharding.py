@@ -5,10 +5,11 @@ import pytest
 from jax.sharding import Mesh
 
 import jaxrl
+from jaxrl.ops.minibatch import merge_leading
 from jaxrl.training import iteration, sharding
 from jaxrl.training.driver import Driver
 from tests.probes import Quiz, Team, small_ppo
-from tests.training.toys import Climber, Target, assert_close, compilations
+from tests.training.toys import Climber, Target, assert_close, compilations, small_maddpg
 
 # Plain descent without clipping, so that a gradient of the wrong size shows in the weights.
 PLAIN = {"optimizer": optax.sgd, "max_grad_norm": None, "actor_lr": 0.1, "critic_lr": 0.1}
@@ -46,6 +47,34 @@ def test_a_sharded_ppo_step_equals_the_step_on_one_device(env, mesh):
     whole, split = (on_shards(learn, m, state.agent, rollout, 1) for m in (None, mesh))
     assert whole[1]["actor_grad_norm"] > 0.01
     assert_close(split, whole, 1e-4)
+
+
+@pytest.mark.parametrize("critic", ["team", "per_agent"])
+def test_a_sharded_maddpg_step_equals_the_step_on_one_device(critic, mesh):
+    agent, env = small_maddpg(critic=critic, **PLAIN), Team(continuous=True)
+    state, rollout, _ = jax.jit(iteration.gather)(agent, env, jaxrl.init(agent, env, 0, steps=1))
+    batch = merge_leading(rollout)  # in order of time, so the shards hold unequal numbers of agents
+    assert len(set(batch.obs.alive.reshape(2, -1).sum(1).tolist())) == 2
+
+    def learn(state, batch, axis_name):
+        return agent.learn(state, batch, jax.random.key(1), axis_name=axis_name)
+
+    whole, split = (on_shards(learn, m, state.agent, batch, 0) for m in (None, mesh))
+    assert whole[1]["actor_grad_norm"] > 0.01
+    assert_close(split, whole, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("agent", "env"),
+    [(small_maddpg(), Team()), (small_ppo(memory=4), Quiz())],
+    ids=["MADDPG", "PPO with memory"],
+)
+def test_all_that_is_replicated_stays_equal_on_the_shards(agent, env, mesh):
+    run = jaxrl.train(agent, env, 0, steps=384, mesh=mesh)
+    assert not run.diverged and run.metrics["actor_grad_norm"][-1] > 0
+    for x in jax.tree.leaves(run.state.agent):
+        if x.is_fully_replicated:
+            np.testing.assert_array_equal(*(part.data for part in x.addressable_shards))
 
 
 def test_a_sharded_run_splits_its_copies_and_shares_what_it_learns(mesh):
@@ -114,12 +143,15 @@ class Solitary(Climber):
         (Solitary(), "must take `axis_name`"),
         (Climber(num_envs=3), "num_envs must be a multiple of the mesh's 2 devices; got 3"),
         (small_ppo(num_envs=2, rollout_steps=3, minibatches=2), "minibatch size .* got 3"),
+        (small_ppo(num_envs=4, minibatches=4, memory=8), "On each of the mesh's 2 devices"),
+        (jaxrl.MADDPG(num_envs=2, batch_size=9), "batch_size must be a multiple"),
+        (jaxrl.MADDPG(replay="host"), "on the host cannot use a mesh"),
     ],
 )
 def test_agents_that_cannot_be_sharded(agent, message, mesh):
     with pytest.raises(jaxrl.InputError, match=message):
-        jaxrl.train(agent, Target(), 0, steps=1, mesh=mesh)
-    assert sharding.auto_shards(agent, Target(), 2) == 1
+        jaxrl.train(agent, Quiz(), 0, steps=1, mesh=mesh)
+    assert sharding.auto_shards(agent, Quiz(), 2) == 1
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import pytest
 
 import jaxrl
 from jaxrl.training.sweep import _arrangement
-from tests.probes import small_ppo
-from tests.training.toys import Climber, Target, assert_close, compilations
+from tests.probes import Quiz, small_ppo
+from tests.training.toys import Climber, Target, assert_close, compilations, small_maddpg
 
 KEY = 7
 
@@ -48,6 +48,15 @@ def test_a_ppo_member_learns_as_it_does_alone_and_can_be_evaluated():
     assert_close((member.policy, member.state), (single.policy, single.state), 1e-4)
     assert not np.allclose(runs.select(lam=0, seed=1).metrics["loss"], single.metrics["loss"])
     assert jaxrl.evaluate(member.policy, env, 0, episodes=2).finished.all()
+
+
+@pytest.mark.parametrize("replay", ["device", "host"])
+def test_a_maddpg_member_learns_as_it_does_alone_and_leaves_its_replay_behind(replay):
+    agent, env = small_maddpg(replay=replay), Quiz()
+    runs = jaxrl.sweep(agent, env, KEY, steps=192, seeds=1, grid={"tau": [0.1, 0.5]})
+    member, single = runs.select(tau=0.5), alone(agent.replace(tau=0.5), env, 0, 192)
+    assert_close((member.policy, member.metrics), (single.policy, single.metrics), 1e-4)
+    assert member.state.agent.replay is None and member.state.host_replay is None
 
 
 def test_summary_ranks_the_settings(runs):

@@ -57,6 +57,12 @@ class Climber(jaxrl.Config):
         return state.params
 
 
+def small_maddpg(**changes):
+    sizes = {"num_envs": 4, "rollout_steps": 8, "batch_size": 16, "update_every": 16}
+    networks = {"actor_hidden": 8, "critic_hidden": 8}
+    return jaxrl.MADDPG(**sizes | networks | {"buffer_size": 128, "warmup_steps": 64} | changes)
+
+
 def assert_close(actual, expected, tolerance=1e-5):
     def check(a, b):
         if jax.dtypes.issubdtype(a.dtype, jax.dtypes.prng_key):

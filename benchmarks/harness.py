@@ -1,21 +1,23 @@
-"""Timing contenders side by side, and reporting the result as a table and as JSON."""
+"""Running contenders in processes of their own, and reporting the result as a table and as JSON."""
 
 import argparse
 import contextlib
 import json
 import os
 import platform
+import statistics
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from jaxrl.experiments.timing import race as race
+from jaxrl.experiments.timing import timer as timer
 
-PEERS = Path(__file__).parent / ".peers"
-Timer = Callable[[], float]
+PEERS = Path(__file__).with_name(".peers")
+CONTENDERS = Path(__file__).with_name("contenders")
+NO_INSTALL = "BENCHMARKS_SKIP_ABSENT_PEERS"
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -26,68 +28,51 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return flags
 
 
-def timer(fn: Callable[[], Any], least: float = 0.0) -> Timer:
-    """Seconds per call of `fn`, which must block, over at least `least` seconds."""
-
-    def measure() -> float:
-        start, calls = time.perf_counter(), 0
-        while not calls or time.perf_counter() - start < least:
-            fn()
-            calls += 1
-        return (time.perf_counter() - start) / calls
-
-    return measure
-
-
-def race(timers: dict[str, Timer], rounds: int) -> dict[str, dict[str, float]]:
-    """Time the contenders in turn, so that drift in the machine's speed hits all alike."""
-    first = {name: measure() for name, measure in timers.items()}
-    times = np.array([[measure() for measure in timers.values()] for _ in range(rounds)])
-    return {
-        name: {
-            "seconds": float(np.median(column)),
-            "fastest": float(column.min()),
-            "slowest": float(column.max()),
-            "compile": max(first[name] - float(np.median(column)), 0.0),
-        }
-        for name, column in zip(timers, times.T, strict=True)
-    }
-
-
 def install(name: str, *requirements: str) -> Path:
     """A peer's own packages in a folder apart, so that it shares our JAX but keeps its pins."""
     folder = PEERS / sys.implementation.cache_tag / name
     if not folder.exists():
+        if os.environ.get(NO_INSTALL):
+            print(f"Skipped: {name} is not installed. Run this benchmark alone to install it.")
+            sys.exit()
         pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", str(folder)]
         subprocess.run([*pip, *requirements], check=True)
     return folder
 
 
+def environment(path: Any) -> dict[str, str]:
+    """A contender's environment variables, with a peer's folder first on its path."""
+    search = os.pathsep.join(filter(None, [str(path or ""), os.environ.get("PYTHONPATH", "")]))
+    # The contenders share one GPU.
+    return os.environ | {"PYTHONPATH": search, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+
+
+class Contender:
+    """A timer for the work in `child`; see `serve`. `peak_mib` is the most host memory it held."""
+
+    def __init__(self, child: Any) -> None:
+        self.child = child
+        self._answer()
+
+    def __call__(self) -> float:
+        print(file=self.child.stdin, flush=True)
+        seconds, self.peak_mib = map(float, self._answer().split())
+        return seconds
+
+    def _answer(self) -> str:
+        for line in self.child.stdout:
+            if line.startswith("benchmark:"):
+                return line.removeprefix("benchmark:")
+        raise RuntimeError(f"{self.child.args[1]} stopped without an answer.")
+
+
 @contextlib.contextmanager
-def process(script: str, work: dict[str, Any], path: Path | None = None) -> Iterator[Timer]:
-    """A timer for a contender that runs `script` in a process of its own; see `serve`."""
-    search = [str(path or ""), os.environ.get("PYTHONPATH", "")]
-    env = os.environ | {
-        "PYTHONPATH": os.pathsep.join(filter(None, search)),
-        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # the contenders share one GPU
-    }
-    command = [sys.executable, str(Path(__file__).parent / "contenders" / script), json.dumps(work)]
+def process(script: str, work: dict[str, Any], path: Path | None = None) -> Iterator[Contender]:
+    """A contender that runs `script` in a process of its own."""
+    command = [sys.executable, str(CONTENDERS / script), json.dumps(work)]
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, env=env, **pipes) as child:
-        assert child.stdin and child.stdout
-
-        def answer() -> str:
-            for line in child.stdout:
-                if line.startswith("benchmark:"):
-                    return line.removeprefix("benchmark:")
-            raise RuntimeError(f"{script} stopped without an answer.")
-
-        def measure() -> float:
-            print(file=child.stdin, flush=True)
-            return float(answer())
-
-        answer()
-        yield measure
+    with subprocess.Popen(command, env=environment(path), **pipes) as child:
+        yield Contender(child)
 
 
 def machine() -> dict[str, Any]:
@@ -106,7 +91,7 @@ def report(rows: list[dict[str, Any]], details: Any, path: Path | None) -> None:
     def cell(value: Any) -> str:
         return f"{value:,.{2 if value < 100 else 0}f}" if isinstance(value, float) else str(value)
 
-    about, names = machine(), list(rows[0])
+    about, names = machine(), list({name: None for row in rows for name in row})
     lines = [names, ["---"] * len(names), *([cell(row.get(n, "")) for n in names] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     print(", ".join(f"{name}: {value}" for name, value in about.items()))
@@ -116,6 +101,12 @@ def report(rows: list[dict[str, Any]], details: Any, path: Path | None) -> None:
         path.write_text(json.dumps({"machine": about, "table": rows, "timings": details}, indent=1))
 
 
-def geometric_mean(ratios: list[float]) -> float:
-    """The right mean for ratios."""
-    return float(np.exp(np.mean(np.log(ratios))))
+def spread(time: dict[str, float]) -> float:
+    """The range of a contender's timings, as a percentage of their median."""
+    return 100 * (time["slowest"] - time["fastest"]) / time["seconds"]
+
+
+def mean_row(rows: list[dict[str, Any]], *names: str) -> dict[str, Any]:
+    """A last row, with the geometric mean of each of these columns of ratios."""
+    means = {name: statistics.geometric_mean(row[name] for row in rows) for name in names}
+    return {next(iter(rows[0])): "geometric mean", **means}

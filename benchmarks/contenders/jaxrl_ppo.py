@@ -9,16 +9,15 @@ from serve import serve
 import jaxrl
 
 
-def prepare(env: str, steps: int, seeds: int, **settings: Any) -> Callable[[], Any]:
+def prepare(
+    env: str, steps: int, seeds: int, devices: int = 1, **settings: Any
+) -> Callable[[], Any]:
+    jax.config.update("jax_num_cpu_devices", devices)
     plain = {"normalize_observations": False, "normalize_rewards": False, "entropy_coef": 0.01}
     agent, made = jaxrl.PPO(**plain | settings), jaxrl.make(env)
-
-    def train(key: jax.Array) -> jaxrl.Run:
-        return jaxrl.train(agent, made, key, steps=steps)
-
-    keys = jax.random.split(jax.random.key(0), seeds)
-    run, key = (train, keys[0]) if seeds == 1 else (jax.jit(jax.vmap(train)), keys)
-    return lambda: jax.block_until_ready(run(key))
+    if seeds > 1:
+        return lambda: jaxrl.sweep(agent, made, 0, steps=steps, seeds=seeds)
+    return lambda: jax.block_until_ready(jaxrl.train(agent, made, 0, steps=steps, mesh=devices))
 
 
 if __name__ == "__main__":

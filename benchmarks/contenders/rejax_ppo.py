@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import rejax
 from serve import serve
 
 
@@ -16,7 +15,11 @@ def prepare(
     rollout_steps: int,
     epochs: int,
     minibatches: int,
+    devices: int = 1,
 ) -> Callable[[], Any]:
+    jax.config.update("jax_num_cpu_devices", devices)
+    import rejax  # it starts the backend
+
     agent = rejax.PPO.create(
         env=env,
         agent_kwargs={"hidden_layer_sizes": (64, 64), "activation": "tanh"},
@@ -32,6 +35,8 @@ def prepare(
     keys = jax.random.split(jax.random.PRNGKey(0), seeds)
     run, key = (agent.train, keys[0]) if seeds == 1 else (jax.vmap(agent.train), keys)
     compiled = jax.jit(run)
+    if devices > 1:
+        compiled, key = jax.pmap(run), keys.reshape(devices, -1, 2)
     return lambda: jax.block_until_ready(compiled(key))
 
 

@@ -1,6 +1,7 @@
 """The contender's end of `harness.process`."""
 
 import json
+import resource
 import sys
 import time
 from collections.abc import Callable
@@ -14,4 +15,6 @@ def serve(prepare: Callable[..., Callable[[], Any]]) -> None:
     for _ in sys.stdin:
         start = time.perf_counter()
         run()
-        print("\nbenchmark:", time.perf_counter() - start, flush=True)
+        seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF)
+        mib = peak.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+        print("\nbenchmark:", seconds, mib, flush=True)

@@ -89,7 +89,9 @@ def _settings(metrics: Columns, axes: dict[str, Any], diverged: Any) -> dict[str
     shape = tuple(map(len, axes.values()))
     if axes:
         flags = np.broadcast_to(diverged, shape)
-        diverged = np.where(flags, np.array("It met a NaN or an infinity.", object), np.array(None))
+        diverged = np.where(
+            flags, np.array("The run met a NaN or an infinity.", object), np.array(None)
+        )
     settings: dict[str, list[Member]] = {}
     for at in np.ndindex(shape):
         values = zip(axes.items(), at[:-1], strict=False)  # the last axis is the seed

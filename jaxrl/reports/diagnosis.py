@@ -75,8 +75,8 @@ def _non_finite(name: str, x: np.ndarray) -> Iterator[Finding]:
         }
         yield Finding(
             "non_finite",
-            f"{name} holds {x[first]:g} at {place(first)}: the first of {bad.sum()} entries "
-            "that are NaN or infinite in float32.",
+            f"{name} holds {x[first]:g} at {place(first)}, its first NaN or float32 infinity "
+            f"of {bad.sum()}.",
             causes.get(name, "Check the observation there, then lower the critic's learning rate."),
         )
 

@@ -50,7 +50,7 @@ def examine(metrics: dict[str, Array], divergence: str | None) -> list[Finding]:
             rows = int(bad.argmax())
             seen = f"{name} is not finite at iteration {rows}."
     findings = []
-    if evidence := divergence or seen:
+    if evidence := " ".join(filter(None, [divergence, seen])):
         advice = "Check the environment's observations and rewards, then lower the learning rates."
         findings.append(Finding("diverged", evidence, advice))
     # Iterations that only filled a replay say nothing of learning.

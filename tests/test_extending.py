@@ -59,8 +59,14 @@ def test_a_third_agent_trains_and_can_be_swept(page):
 
 
 def test_an_auxiliary_loss_trains_and_reports(page):
-    errors = solve(small_ppo(loss=page.with_place), page.env).metrics["place_loss"]
-    assert errors[-1] < errors[0] / 10
+    def only_reported(*arguments):
+        return jaxrl.ppo_loss(*arguments)[0], page.with_place(*arguments)[1]
+
+    trained, untrained = (
+        solve(small_ppo(loss=loss), page.env).metrics["place_loss"][-1]
+        for loss in (page.with_place, only_reported)
+    )
+    assert trained < untrained / 10
 
 
 def test_an_own_torso_and_estimator_train(page):

@@ -52,13 +52,11 @@ def test_it_stays_finite_without_reward_and_at_a_wild_rate():
         chex.assert_tree_all_finite((run.metrics, run.policy))
 
 
-def test_it_learns_cartpole_and_pendulum():
-    agent = small_ppo(gamma=0.95, rollout_steps=64, epochs=4, minibatches=4, actor_lr=3e-3)
-    agent = agent.replace(actor_hidden=(32, 32), critic_hidden=(32, 32), critic_lr=5e-3)
-    for name, score in ("CartPole-v1", 300), ("Pendulum-v1", -400):
-        env = jaxrl.make(name)
-        run = jaxrl.train(agent, env, KEY, steps=80_000)
-        assert jaxrl.evaluate(run.policy, env, KEY, episodes=32).returns.mean() > score
+@pytest.mark.parametrize(("name", "score"), [("CartPole-v1", 300), ("Pendulum-v1", -400)])
+def test_bare_ppo_learns_a_discrete_and_a_continuous_task(name, score):
+    env = jaxrl.make(name)
+    run = jaxrl.train(jaxrl.PPO(), env, KEY, steps=150_000)
+    assert jaxrl.evaluate(run.policy, env, KEY, episodes=32).returns.mean() > score
 
 
 def test_the_first_gradient_step_sees_the_policy_that_acted():

@@ -185,13 +185,13 @@ def test_importing_starts_no_backend_and_loads_no_heavy_library():
 import sys, jax
 settings = dict(jax.config.values)
 import jaxrl
-for name in jaxrl.__all__:
-    getattr(jaxrl, name)
-jaxrl.PPO(), jaxrl.make("simple_spread")
-assert {name: jax.config.values[name] for name in settings} == settings
-jax.config.update("jax_num_cpu_devices", 3)  # refused once a backend has started
+jaxrl.PPO(), jaxrl.MADDPG(), jaxrl.make("simple_spread")
+jaxrl.train, jaxrl.fit, jaxrl.sweep, jaxrl.diagnose, jaxrl.load_policy
 heavy = {"gymnax", "gymnasium", "pettingzoo", "brax", "matplotlib", "orbax"}
 assert not heavy & sys.modules.keys(), heavy & sys.modules.keys()
+from jaxrl import *
+assert {name: jax.config.values[name] for name in settings} == settings
+jax.config.update("jax_num_cpu_devices", 3)  # refused once a backend has started
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

@@ -66,7 +66,8 @@ def recipes() -> Iterator[Job]:
 
 def rows(job: Job, runs: Any) -> Iterator[dict[str, Any]]:
     """For each setting: the final return, the mean return over the run, and the findings."""
-    for score in runs.summary().rows:
+    # On FourRooms nearly every episode returns 1, and the shorter ones are better.
+    for score, length in zip(runs.summary().rows, runs.summary("episode_length").rows, strict=True):
         seeds = [runs.select(**score.setting, seed=seed) for seed in runs.axes["seed"]]
         found = [[finding.name for finding in jaxrl.diagnose_run(run)] for run in seeds]
         counts = collections.Counter(name for names in found for name in names)
@@ -81,6 +82,7 @@ def rows(job: Job, runs: Any) -> Iterator[dict[str, Any]]:
             "final return": f"{score.iqm:.4g}",
             "95% interval": f"{score.low:.4g} to {score.high:.4g}",
             "over the run": f"{overall:.4g}",
+            "final length": f"{length.iqm:.0f} ({length.low:.0f} to {length.high:.0f})",
             "without findings": f"{found.count([])} of {len(found)}",
             "findings": ", ".join(f"{name} ({count})" for name, count in counts.items()),
         }

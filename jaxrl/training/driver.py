@@ -20,6 +20,8 @@ from jaxrl.training.state import Run, TrainState
 MAX_CHUNK = 1024
 Rows = dict[str, np.ndarray]
 
+# Its own jit keeps an environment's constants from becoming inputs of a sharded program.
+iterate = jax.jit(iteration.iterate, static_argnames="axis_name")
 _start_agent = jax.jit(iteration.start_agent, static_argnames="spec")
 _gather = jax.jit(iteration.gather, donate_argnames="state")
 _learn = jax.jit(iteration.learn, donate_argnames="state")
@@ -115,7 +117,7 @@ def _chunk(agent: Agent, env: Env, state: TrainState, iterations: Any, mesh: Mes
 def _advance(state: TrainState, agent: Agent, env: Env, iterations: Any, axis_name: Any) -> Any:
     """The trip count is traced, so chunks of every length share one program and one rounding."""
     state, rows, done = loop(
-        lambda state, _: iteration.iterate(agent, env, state, axis_name),
+        lambda state, _: iterate(agent, env, state, axis_name),
         state,
         lambda state, done: (done < iterations) & (state.divergence.iteration < 0),
         MAX_CHUNK,

@@ -12,13 +12,11 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.protocols import Agent, Env, on_host
 from jaxrl.core.records import Metrics
 from jaxrl.ops import rows
-from jaxrl.training import iteration, sharding
-from jaxrl.training.driver import Driver, result, start
+from jaxrl.training import sharding
+from jaxrl.training.driver import Driver, iterate, result, start
 from jaxrl.training.plan import plan, traceable
 from jaxrl.training.sharding import needs_host
 from jaxrl.training.state import Run, TrainState
-
-_iterate = jax.jit(iteration.iterate, static_argnames="axis_name")
 
 
 def init(agent: Agent, env: Env, key: Any, *, steps: int) -> TrainState:
@@ -32,7 +30,7 @@ def step(agent: Agent, env: Env, state: TrainState) -> tuple[TrainState, Metrics
     """One iteration: a rollout and an update."""
     agent, env = traceable(agent, env)
     _refuse_host(agent, env, "jaxrl.step is a pure function")
-    return _iterate(agent, env, state)
+    return iterate(agent, env, state)
 
 
 def train(agent: Agent, env: Env, key: Any, *, steps: int, mesh: Mesh | int | None = None) -> Run:
@@ -68,7 +66,7 @@ def run_on_device(
     """A whole run of a planned agent and environment: its last state, and its metrics."""
 
     def scan(state: TrainState, agent: Agent, env: Env, axis_name: str | None) -> Any:
-        return rows.scan(lambda s, _: _iterate(agent, env, s, axis_name), state, None, iterations)
+        return rows.scan(lambda s, _: iterate(agent, env, s, axis_name), state, None, iterations)
 
     return sharding.spread(scan, mesh, start(agent, env, key, iterations, mesh), agent, env)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -112,15 +113,19 @@ def spread(run: Callable[..., Any], mesh: Mesh | None, state: Any, *shared: Any)
     if mesh is None:
         return run(state, *shared, None)
     axis_name = AXIS if mesh.size > 1 else None
-    specs = _layout(state), PartitionSpec()
+    inputs, specs = (state, shared), (_layout(state), PartitionSpec())
+
+    def restore(x: Any, sharding: NamedSharding, passed: Any) -> Any:
+        return jnp.zeros(sharding.shard_shape(x.shape), x.dtype) if passed is None else passed
+
+    def each(*passed: Any) -> Any:
+        state, shared = jax.tree.map(restore, inputs, shardings(inputs, mesh), passed)
+        return run(state, *shared, axis_name)
+
+    # Empty arrays, which physics states have, crash jax 0.11's compiler as inputs.
+    passed = jax.tree.map(lambda x: x if jnp.size(x) else None, inputs)
     # Unchecked, a gradient stays local until the agent averages it, as on one device.
-    return jax.shard_map(
-        lambda state, shared: run(state, *shared, axis_name),
-        mesh=mesh,
-        in_specs=specs,
-        out_specs=specs,
-        check_vma=False,
-    )(state, shared)
+    return jax.shard_map(each, mesh=mesh, in_specs=specs, out_specs=specs, check_vma=False)(*passed)
 
 
 def place(state: Any, mesh: Mesh) -> Any:

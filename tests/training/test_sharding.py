@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -93,6 +94,22 @@ def test_a_sharded_ppo_run_learns_and_is_used_as_any_other(mesh, tmp_path):
     jaxrl.save_policy(tmp_path / "policy", run.policy)
     for policy in (run.policy, jaxrl.load_policy(tmp_path / "policy")):
         np.testing.assert_array_equal(jaxrl.evaluate(policy, env, 1, episodes=8).returns, 0)
+
+
+class Hollow(Target):
+    def reset(self, key):
+        time, obs = super().reset(key)
+        return (time, np.zeros(0)), obs
+
+    def step(self, key, state, action):
+        time, result = super().step(key, state[0] + state[1].sum(), action)
+        return (time, state[1] + jnp.array([])), result
+
+
+def test_a_state_may_hold_empty_arrays(mesh):
+    with Driver(Climber(), Hollow(), mesh) as driver:
+        _, rows = driver.advance(driver.start(jax.random.key(0), 40), 40)
+    assert_close(rows, jaxrl.train(Climber(), Target(), 0, steps=1280, mesh=mesh).metrics)
 
 
 def test_train_on_a_mesh_can_be_traced(mesh):

@@ -5,6 +5,7 @@ the old contents or the new, whenever the process dies.
 """
 
 import json
+import math
 import re
 import secrets
 import shutil
@@ -24,6 +25,8 @@ MANIFEST = "manifest.json"
 Arrays = dict[str, Any]
 
 _ARRAYS = re.compile(r"arrays-[0-9a-f]{12}(\.orbax-checkpoint-tmp.*)?")
+# Orbax spends about a millisecond on each array, so the small ones are stored end to end as one.
+_SMALL, _PACKED = 2**16, "small arrays"
 
 
 def by_path(tree: Any) -> Arrays:
@@ -115,7 +118,7 @@ def _entry(x: Any) -> dict[str, Any]:
 def _checksum(about: Any, index: dict[str, Any], data: Arrays) -> int:
     total = zlib.crc32(json.dumps([about, index]).encode())
     for name in index:
-        total = zlib.crc32(np.ravel(data[name]).view(np.uint8).data, total)
+        total = zlib.crc32(_bytes(data[name]).data, total)
     return total
 
 
@@ -135,15 +138,25 @@ def _checkpointer() -> Any:
 
 
 def _write(place: Path, data: Arrays) -> None:
+    small = [_bytes(x) for x in data.values() if x.nbytes <= _SMALL]
+    large = {name: x for name, x in data.items() if x.nbytes > _SMALL}
+    packed = np.concatenate([*small, np.zeros(1, np.uint8)])  # Orbax refuses an empty array
     with _checkpointer() as writer:
-        writer.save(place, {name: x for name, x in data.items() if x.size})  # none may be empty
+        writer.save(place, {_PACKED: packed, **large})
 
 
 def _read(place: Path, index: dict[str, Any]) -> Arrays:
     with _checkpointer() as reader:
         stored = reader.restore(place)
-    data = {}
+    data, packed = {}, stored.pop(_PACKED)
     for name, entry in index.items():
-        values = stored[name] if all(entry["shape"]) else ()
-        data[name] = np.asarray(values, entry["dtype"]).reshape(entry["shape"])
+        dtype, shape = np.dtype(entry["dtype"]), entry["shape"]
+        if name not in stored:
+            own, packed = np.split(packed, [dtype.itemsize * math.prod(shape)])
+            stored[name] = own.copy().view(dtype)
+        data[name] = np.asarray(stored[name], dtype).reshape(shape)
     return data
+
+
+def _bytes(x: np.ndarray) -> np.ndarray:
+    return np.ravel(x).view(np.uint8)

@@ -27,6 +27,7 @@ def test_every_kind_of_array_comes_back(tmp_path):
         "half": jnp.ones(2, jnp.bfloat16),
         "keys": (jax.random.split(jax.random.key(1)), jax.random.key(2, impl="rbg")),
         "flags": np.array([True, False]),
+        "large/one": jnp.arange(50_000).astype(jnp.bfloat16),
     }
     bundle.save(tmp_path, "policy", {"é": [1.5]}, bundle.by_path(tree))
     about, arrays = bundle.load(tmp_path, "policy")

@@ -18,7 +18,8 @@ Case = tuple[str, int, Callable[[], Any]]  # a name, its units of work, and the 
 
 def trajectory(steps: int, envs: int) -> list[np.ndarray]:
     rng = np.random.default_rng(0)
-    return [*rng.standard_normal((3, steps, envs), np.float32), *rng.random((2, steps, envs)) < 0.01]
+    flags = rng.random((2, steps, envs)) < 0.01
+    return [*rng.standard_normal((3, steps, envs), np.float32), *flags]
 
 
 def estimators() -> Iterator[Case]:
@@ -79,7 +80,11 @@ def training() -> Iterator[Case]:
         "PPO, Box actions": (ppo(), jaxrl.make("Pendulum-v1"), 20),
         "PPO, 480 copies": (ppo(num_envs=480), jaxrl.make("Pendulum-v1"), 2),
         "PPO, 384-wide": (ppo(**wide), jaxrl.make("Pendulum-v1"), 2),
-        "PPO, 384-wide, bfloat16": (ppo(**wide, precision="bfloat16"), jaxrl.make("Pendulum-v1"), 2),
+        "PPO, 384-wide, bfloat16": (
+            ppo(**wide, precision="bfloat16"),
+            jaxrl.make("Pendulum-v1"),
+            2,
+        ),
         "PPO, images": (ppo(), jaxrl.make("Breakout-MinAtar"), 2),
         "PPO, memory": (ppo(memory=64), jaxrl.make("Pendulum-v1"), 4),
         **{f"MAPPO, {n} agents": (ppo(), spread(N=n), 2) for n in (2, 6, 24)},

@@ -1,5 +1,6 @@
 """The settings and gradient steps that every built-in agent has."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, Literal, Self, TypeVar
 
@@ -71,6 +72,7 @@ class ActorCritic(Config):
     activation: str = choice("tanh", "The hidden layers' activation.", tuple(ACTIVATIONS))
     precision: str = choice("float32", "What hidden layers compute in.", ("float32", "bfloat16"))
     normalize_observations: bool = choice(True, "Standardise observations by running moments.")
+    sort_sets: bool = choice(True, "Show the sets that an environment declares nearest first.")
     shared_actors: bool | None = choice(
         None,
         "Whether a team's agents share weights. None: if they are alike and cooperative.",
@@ -102,6 +104,8 @@ class ActorCritic(Config):
         """Refuse settings that cannot apply to this environment."""
         if not spec.agents:
             self._refuse_changed("shared_actors", "this environment has a single agent")
+        if not spec.sets:
+            self._refuse_changed("sort_sets", "this environment declares no sets")
 
     def policy(self, state: Any) -> Policy:
         """The actor, standing alone."""
@@ -131,6 +135,11 @@ class ActorCritic(Config):
         return default_torso(
             space, MLP(getattr(self, f"{role}_hidden"), self.activation, self.precision)
         )
+
+    def _as_seen(self, spec: EnvSpec) -> EnvSpec:
+        """`spec`, checked, as the networks take it."""
+        self.check(spec)
+        return spec if self.sort_sets else dataclasses.replace(spec, sets=())
 
     def _new_actor(self, key: jax.Array, spec: EnvSpec, **more: Any) -> Policy:
         torso, shared = self._torso("actor", spec.observation), self._shares_actors(spec)

@@ -61,7 +61,7 @@ class MADDPG(OffPolicy):
 
     def init(self, key: jax.Array, spec: EnvSpec) -> MADDPGState:
         """The state of an untrained agent."""
-        self.check(spec)
+        spec = self._as_seen(spec)
         actor_key, critic_key = split(key)
         actor = self._new_actor(actor_key, spec, squash=spec.continuous)
         view = View.create(spec, True, self.normalize_observations)

@@ -90,7 +90,7 @@ class PPO(ActorCritic):
 
     def init(self, key: jax.Array, spec: EnvSpec) -> PPOState:
         """The state of an untrained agent."""
-        self.check(spec)
+        spec = self._as_seen(spec)
         actor_key, critic_key = split(key)
         actor = self._new_actor(actor_key, spec, std=self.initial_std)
         view = View.create(spec, self.critic == "central", self.normalize_observations)

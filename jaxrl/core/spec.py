@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import numbers
 from collections.abc import Mapping, Sized
 from functools import cached_property
 from typing import Any, Self
@@ -25,6 +26,8 @@ class EnvSpec:
         state: The space of `Observation.state`, if the environment gives one.
         cooperative: Whether the agents' summed reward is what all of them should maximise.
         members: Each agent's own (observation, action) spaces where they differ; see `of_team`.
+        sets: The runs of a flat observation that list interchangeable things by their offsets from
+            the agent, each as (start, count, width). Networks get each run nearest first.
     """
 
     observation: Space
@@ -34,6 +37,7 @@ class EnvSpec:
     state: Space | None = None
     cooperative: bool = False
     members: tuple[tuple[Space, ArraySpace], ...] = ()
+    sets: tuple[tuple[int, int, int], ...] = ()
 
     def __post_init__(self) -> None:
         names = self.agents
@@ -44,6 +48,7 @@ class EnvSpec:
             action=_as_action_space(self.action),
             agents=tuple(self.agents),
             state=None if self.state is None else as_space(self.state),
+            sets=_as_sets(self.sets, as_space(self.observation)),
         )
 
     @classmethod
@@ -136,6 +141,25 @@ def flat_size(space: Space) -> int:
         return math.prod(part.shape) if isinstance(part, Box) else sum(part.sizes)
 
     return sum(jax.tree.leaves(map_space(size, space)))
+
+
+def _as_sets(sets: Any, space: Space) -> tuple[tuple[int, ...], ...]:
+    size = space.shape[0] if isinstance(space, Box) and len(space.shape) == 1 else 0
+    runs, end = [], 0
+    for run in sets:
+        triple = np.shape(run) == (3,) and all(isinstance(n, numbers.Integral) for n in run)
+        if (
+            not triple
+            or run[0] < end
+            or min(run[1:]) < 1
+            or (end := run[0] + run[1] * run[2]) > size
+        ):
+            raise InputError(
+                "sets must be (start, count, width) runs, in order, within a flat Box; "
+                f"got {sets!r} for {space}."
+            )
+        runs.append(tuple(map(int, run)))
+    return tuple(runs)
 
 
 def _as_action_space(space: Any) -> ArraySpace:

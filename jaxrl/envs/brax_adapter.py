@@ -86,7 +86,7 @@ def _brax() -> Any:
     try:
         from brax import envs
     except ModuleNotFoundError as error:
-        raise JaxrlError(f"{error}. Brax is an extra: pip install 'jaxrl[brax]'.") from error
+        raise JaxrlError(f"{error}. In jaxrl's folder, run: pip install '.[brax]'") from error
     return envs
 
 

@@ -42,6 +42,7 @@ class SimpleSpread(Config):
             Box(0, 1, (5,)) if self.continuous_actions else Discrete(5),
             agents=tuple(f"agent_{i}" for i in range(self.N)),
             cooperative=True,
+            sets=observed_sets(self.N),
         )
 
     def reset(self, key: jax.Array) -> tuple[World, jax.Array]:
@@ -77,6 +78,11 @@ class SimpleSpread(Config):
             jnp.zeros_like(others),
         )
         return jnp.concatenate(parts, axis=1).reshape(n, 6 * n)
+
+
+def observed_sets(n: int) -> tuple[tuple[int, int, int], ...]:
+    """Where an observation lists several landmarks, and several other agents."""
+    return tuple(run for run in ((4, n, 2), (4 + 2 * n, n - 1, 2)) if run[1] > 1)
 
 
 def _distances(a: jax.Array, b: jax.Array) -> jax.Array:

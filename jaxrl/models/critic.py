@@ -11,7 +11,7 @@ from jaxrl.core.records import as_observation
 from jaxrl.core.spaces import Space
 from jaxrl.core.spec import EnvSpec
 from jaxrl.models.builtin import has_image
-from jaxrl.models.encoding import add_moments, encode, example, start_moments
+from jaxrl.models.encoding import add_moments, arranged, encode, example, start_moments
 from jaxrl.models.network import Network
 from jaxrl.models.recurrent import Past
 from jaxrl.models.torsos import flatten
@@ -47,6 +47,9 @@ class View(struct.PyTreeNode):
     def _team(self) -> tuple[int, ...]:
         return () if self._reads_state else self.spec.team_shape
 
+    def _read(self, obs: Any) -> Any:
+        return obs.state if self._reads_state else arranged(self.spec, obs)
+
     def example(self) -> Any:
         """One encoded observation, as a batch."""
         zeros = example(self.space, (1, *self._team))
@@ -55,7 +58,7 @@ class View(struct.PyTreeNode):
     def encode(self, obs: Any) -> Any:
         """A batch of observations as the critic's torso takes it."""
         obs = as_observation(obs)
-        inputs = encode(self.space, self.moments, obs.state if self._reads_state else obs.value)
+        inputs = encode(self.space, self.moments, self._read(obs))
         if not (self.central and self._team):
             return inputs
         if obs.alive is not None:
@@ -66,7 +69,7 @@ class View(struct.PyTreeNode):
     def observe(self, obs: Any, axis_name: str | None = None) -> Self:
         """This view with a batch of observations added to its statistics."""
         obs = as_observation(obs)
-        seen, alive = (obs.state, None) if self._reads_state else (obs.value, obs.alive)
+        seen, alive = self._read(obs), None if self._reads_state else obs.alive
         return self.replace(moments=add_moments(self.space, self.moments, seen, alive, axis_name))
 
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.core.records import as_observation
 from jaxrl.core.spaces import ArraySpace, Box, Space, map_space
 from jaxrl.core.spec import EnvSpec
 from jaxrl.ops.distributions import one_hot
@@ -24,6 +25,30 @@ def _flat(space: ArraySpace, x: jax.Array) -> jax.Array:
 def example(space: Space, batch: tuple[int, ...]) -> Any:
     """A batch of zeros from `space`."""
     return map_space(lambda part: jnp.zeros((*batch, *part.shape), part.dtype), space)
+
+
+def arranged(spec: EnvSpec, obs: Any) -> Any:
+    """An observation's value, with each of the spec's sets sorted nearest first."""
+    value = as_observation(obs).value
+    if not spec.sets:
+        return value
+    x, parts, end = value.reshape(-1, value.shape[-1]).T, [], 0  # batch last, to vectorise over it
+    for start, count, width in spec.sets:
+        parts.append(x[end:start])
+        end = start + count * width
+        parts.append(
+            _nearest_first(x[start:end].reshape(count, width, -1)).reshape(end - start, -1)
+        )
+    return jnp.concatenate([*parts, x[end:]]).T.reshape(value.shape)
+
+
+def _nearest_first(offsets: jax.Array) -> jax.Array:
+    """Sort `[thing, coordinate, batch]` by ranks: for a few things, far faster than a real sort."""
+    count, size = len(offsets), jnp.square(offsets.astype(jnp.float32)).sum(1)
+    earlier = np.tri(count, k=-1, dtype=bool)[..., None]
+    rank = jnp.where(earlier, size <= size[:, None], size < size[:, None]).sum(1)
+    chosen = rank == np.arange(count)[:, None, None]
+    return jnp.where(chosen[:, :, None], offsets, 0).sum(1, dtype=offsets.dtype)
 
 
 def start_moments(space: Space, team: tuple[int, ...], enabled: bool) -> Any:

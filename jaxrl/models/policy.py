@@ -15,7 +15,7 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.records import as_observation
 from jaxrl.core.spaces import ArraySpace, map_space
 from jaxrl.core.spec import EnvSpec
-from jaxrl.models.encoding import add_moments, encode, example, start_moments, to_action
+from jaxrl.models.encoding import add_moments, arranged, encode, example, start_moments, to_action
 from jaxrl.models.network import Network
 from jaxrl.models.recurrent import Past
 from jaxrl.ops.distributions import Categorical, Distribution, Gaussian
@@ -143,13 +143,13 @@ class Policy(struct.PyTreeNode):
 
     def observe(self, obs: Any, axis_name: str | None = None) -> Self:
         """This policy with a batch of observations added to its statistics."""
-        obs = as_observation(obs)
-        moments = add_moments(self.spec.observation, self.moments, obs.value, obs.alive, axis_name)
+        value, alive = arranged(self.spec, obs), as_observation(obs).alive
+        moments = add_moments(self.spec.observation, self.moments, value, alive, axis_name)
         return self.replace(moments=moments)
 
     def encode(self, obs: Any) -> Any:
         """Observations as the torso takes them."""
-        return encode(self.spec.observation, self.moments, as_observation(obs).value)
+        return encode(self.spec.observation, self.moments, arranged(self.spec, obs))
 
     def head(self, outputs: jax.Array, mask: Any) -> Distribution:
         """The distribution that the network's `outputs` describe."""

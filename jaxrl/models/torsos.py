@@ -41,20 +41,7 @@ def dense(layer: dict[str, jax.Array], x: jax.Array) -> jax.Array:
     With the batch last, XLA's CPU back end has a fast kernel for all three products of a gradient
     step, and vectorises over the batch however few the features.
     """
-    return _dense(layer["kernel"].astype(x.dtype), layer["bias"].astype(x.dtype), x)
-
-
-@jax.custom_vjp
-def _dense(kernel: jax.Array, bias: jax.Array, x: jax.Array) -> jax.Array:
-    return kernel @ x + bias[:, None]
-
-
-def _dense_backward(kept: Any, g: jax.Array) -> Any:
-    kernel, x = kept
-    return jnp.einsum("ob,ib->oi", g, x), g.sum(1), kernel.T @ g
-
-
-_dense.defvjp(lambda kernel, bias, x: (_dense(kernel, bias, x), (kernel, x)), _dense_backward)
+    return layer["kernel"].astype(x.dtype) @ x + layer["bias"].astype(x.dtype)[:, None]
 
 
 @partial(jax.jit, static_argnums=(1, 2))

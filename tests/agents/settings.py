@@ -52,6 +52,7 @@ def assert_each_other_setting_matters(make, env, changes, but=()):
     fields = make().__dataclass_fields__
     static = {name for name, field in fields.items() if field.metadata["kind"] != "number"}
     missed = static - {name for change in changes for name in change} - set(but)
+    missed -= {"sort_sets"}  # it needs an environment with sets: see models/test_sets.py
     assert not missed, f"{missed} are not tested"
     plain = program(make())
     assert plain == program(make())

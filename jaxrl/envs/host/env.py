@@ -18,7 +18,9 @@ from jaxrl.core.spaces import Box, Dict, Space, as_space
 from jaxrl.core.spec import EnvSpec, flat_size
 from jaxrl.envs.host.batch import Batch, GymnasiumBatch, Layout, PettingZooBatch, info_mask
 from jaxrl.envs.host.workers import Workers
+from jaxrl.envs.simple_spread import observed_sets
 
+_SPREAD = "mpe2.simple_spread.simple_spread"
 _COOPERATIVE = {  # modules that define such environments
     f"mpe2.{name}.{name}"
     for name in ("simple_spread", "simple_speaker_listener", "simple_reference")
@@ -104,12 +106,14 @@ def from_pettingzoo(
         _require(env, "PettingZoo parallel", "possible_agents", "observation_space", "action_space")
         names = list(env.possible_agents)
         actions = [env.action_space(name) for name in names]
-        if cooperative is None:
-            cooperative = type(getattr(env, "unwrapped", env)).__module__ in _COOPERATIVE
+        module = type(getattr(env, "unwrapped", env)).__module__
+        cooperative = module in _COOPERATIVE if cooperative is None else cooperative
         spaces = {str(n): _spaces(env.observation_space(n), env.action_space(n)) for n in names}
         if not names or len(spaces) < len(names):
             raise InputError(f"possible_agents must be one or more distinct names; got {names}.")
         spec = EnvSpec.of_team(spaces, cooperative=bool(cooperative))
+        if module == _SPREAD and getattr(spec.observation, "shape", ()) == (6 * len(names),):
+            spec = dataclasses.replace(spec, sets=observed_sets(len(names)))
         obs, infos = _reset(env)
         spec = dataclasses.replace(spec, state=_state_space(env, [obs.get(n) for n in names]))
         layout = _layout(spec, actions, [*obs.values(), *infos.values()])

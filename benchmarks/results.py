@@ -1,0 +1,92 @@
+"""Train the tasks of docs/results.md, and write that page. Stop it at any time; rerun to go on."""
+
+import argparse
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import harness
+import jax
+import numpy as np
+from tasks import SECTIONS, TASKS, Task
+
+import jaxrl
+
+PAGE = Path(__file__).parents[1] / "docs" / "results.md"
+INTRODUCTION = """# Scores
+
+Written by `python benchmarks/results.py`, which can be stopped and continued. Each seed's last
+policy plays fresh episodes with greedy actions. A score is the mean over seeds, followed by the
+lowest and highest seed. The seeds were not used for tuning. A team's return is per agent: the
+episode's sum, averaged over agents. Minutes are for one seed, compilation included. Settings are
+those that differ from the defaults; `jaxrl.tuned` and the command line supply the tuned ones.
+"""
+
+
+def score(task: Task, seed: int, folder: Path) -> dict[str, Any]:
+    """Train one seed, or finish training it, and play."""
+    if (folder / "config.json").exists():
+        run = jaxrl.resume(folder, progress=False)
+    else:
+        agent = {"ppo": jaxrl.PPO, "maddpg": jaxrl.MADDPG}[task.agent](**task.settings)
+        env = jaxrl.make(task.env, **task.options)
+        run = jaxrl.fit(agent, env, seed, steps=task.steps, out=folder, progress=False)
+    env = jaxrl.make(task.scored_on or task.env, **task.options)
+    returns = jaxrl.evaluate(run.policy, env, 10_000 + seed, episodes=task.episodes).returns
+    minutes = jaxrl.read_history(folder).metrics["seconds"][-1] / 60
+    device = harness.machine()["device"]
+    if device == "cpu":
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+        device = f"{cores} CPU core{'s' * (cores != 1)}"
+    return {"score": float(np.mean(returns)), "minutes": float(minutes), "device": device}
+
+
+def row(task: Task, seeds: list[dict[str, Any]]) -> str:
+    scores = [seed["score"] for seed in seeds]
+    digits = 2 if max(map(abs, scores)) < 30 else 1 if max(map(abs, scores)) < 1000 else 0
+    mean, low, high = (f"{f(scores):.{digits}f}" for f in (np.mean, min, max))
+    minutes = np.mean([seed["minutes"] for seed in seeds])
+    devices = ", ".join(sorted({seed["device"] for seed in seeds}))
+    chosen = ", ".join(f"{k}={v!r}" for k, v in (task.options | task.settings).items())
+    cells = [task.title, f"{task.steps:,}", f"**{mean}** ({low} to {high})", task.published]
+    cells += [f"{len(seeds)} x {task.episodes}", f"{minutes:.1f} on {devices}"]
+    return f"| {' | '.join(cells)} | {f'`{chosen}`' if chosen else 'defaults'} |"
+
+
+def page(out: Path) -> str:
+    lines = [INTRODUCTION]
+    for title, (notes, tasks) in SECTIONS.items():
+        lines += [f"## {title}\n", f"{notes}\n"]
+        lines += ["| Task | Steps | Score | Compare | Seeds x episodes | Minutes | Settings |"]
+        lines += ["|---" * 7 + "|"]
+        for task in tasks:
+            files = sorted(out.glob(f"{task.folder}/*.json"))
+            seeds = [json.loads(file.read_text()) for file in files]
+            lines.append(row(task, seeds) if seeds else f"| {task.title} | | not run |{' |' * 4}")
+        lines.append("")
+    return "\n".join(lines)
+
+
+def main() -> None:
+    flags = argparse.ArgumentParser(description=__doc__)
+    flags.add_argument("--tasks", nargs="*", choices=TASKS, default=list(TASKS), metavar="TASK")
+    flags.add_argument("--seeds", nargs="+", type=int, help="default: each task's own")
+    flags.add_argument("--out", type=Path, default=Path("runs/results"), help="runs and scores")
+    flags.add_argument("--page", type=Path, default=PAGE)
+    args = flags.parse_args()
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # as the command line does for hosts
+    for task in map(TASKS.__getitem__, args.tasks):
+        for seed in args.seeds or range(task.seeds):
+            folder = args.out / task.folder / str(seed)
+            if not (file := folder.with_suffix(".json")).exists():
+                result = json.dumps(score(task, seed, folder))
+                folder.with_suffix(".part").write_text(result)
+                folder.with_suffix(".part").replace(file)
+            print(task.name, "seed", seed, file.read_text(), flush=True)
+    args.page.write_text(page(args.out))
+
+
+if __name__ == "__main__":
+    main()

@@ -101,7 +101,7 @@ def discounted_returns(
     gamma: ArrayLike = 0.99,
     schedule: str = "auto",
 ) -> Array:
-    """`G[t] = rewards[t] + gamma * G[t + 1]`, bootstrapped only at truncations and the last step."""
+    """`G[t] = rewards[t] + gamma * G[t + 1]`, bootstrapped at truncations and the last step."""
     arrays = (rewards, next_values, terminated, truncated)
     return lambda_returns(*arrays, gamma=gamma, lam=1.0, schedule=schedule)
 

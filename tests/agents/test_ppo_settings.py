@@ -1,6 +1,5 @@
 """Each of PPO's settings changes the result, or is refused."""
 
-
 import chex
 import flax.linen as nn
 import jax

@@ -32,7 +32,8 @@ def small_ppo(kind=jaxrl.PPO, **changes):
 def small_maddpg(**changes):
     """MADDPG with 128 steps and 16 updates in an iteration, of which the first only warms up."""
     own = {"batch_size": 64, "update_every": 8, "buffer_size": 2048, "warmup_steps": 256}
-    return _small(jaxrl.MADDPG, own | {"tau": 0.1} | changes)
+    steady = {"tau": 0.1, "actor_lr": 2e-3, "output_penalty": 0.01}  # a fast actor gets stuck
+    return _small(jaxrl.MADDPG, own | steady | changes)
 
 
 def _small(kind, settings):

@@ -30,7 +30,7 @@ def test_q_bootstraps_from_the_last_observation_unless_terminated(terminates, va
 )
 def test_alone_it_learns_each_kind_of_observation_and_action(cue, answer):
     env = Quiz(cue=cue, answer=answer)
-    run = jaxrl.train(small_maddpg(), env, KEY, steps=STEPS)
+    run = jaxrl.train(small_maddpg(critic_hidden=(32, 32)), env, KEY, steps=STEPS)
     actions = run.policy.act(env.show(np.arange(2)))
     assert actions.dtype == env.spec.action.dtype
     np.testing.assert_allclose(actions, ANSWERS[answer][1], atol=0.15)
@@ -76,7 +76,7 @@ class Edge(jaxrl.Config):
 
 
 def test_an_actor_long_at_one_bound_can_still_cross_to_the_other():
-    agent = small_maddpg(anneal_to=1)
+    agent = small_maddpg(anneal_to=1, actor_lr=1e-2, output_penalty=1e-3)
     state = jaxrl.init(agent, Edge(), KEY, steps=1)
     for side, iterations in (1, 200), (-1, 60):
         for _ in range(iterations):

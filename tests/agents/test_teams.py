@@ -14,8 +14,8 @@ STEPS = 128 * 60
 AGENTS = {
     "mappo": small_ppo(critic="central"),
     "ippo": small_ppo(critic="local", shared_actors=True),
-    "maddpg-team": small_maddpg(critic="team", actor_lr=2e-3, output_penalty=0.01),
-    "maddpg-per-agent": small_maddpg(critic="per_agent", actor_lr=2e-3, output_penalty=0.01),
+    "maddpg-team": small_maddpg(critic="team"),
+    "maddpg-per-agent": small_maddpg(critic="per_agent"),
 }
 
 

@@ -75,6 +75,14 @@ def process(script: str, work: dict[str, Any], path: Path | None = None) -> Iter
         yield Contender(child)
 
 
+def race_processes(contenders: dict[str, tuple[Any, ...]], rounds: int) -> dict[str, Any]:
+    """`race` among `{name: the arguments of process}`, with each one's "peak MiB" too."""
+    with contextlib.ExitStack() as stack:
+        timers = {name: stack.enter_context(process(*how)) for name, how in contenders.items()}
+        times = race(timers, rounds)
+    return {name: time | {"peak MiB": timers[name].peak_mib} for name, time in times.items()}
+
+
 def machine() -> dict[str, Any]:
     """What the figures were measured on."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

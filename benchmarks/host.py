@@ -4,7 +4,6 @@ Stable-Baselines3 needs PyTorch: `pip install torch` first. Each side is timed i
 set-ups, and "ratio" compares with the peer's best.
 """
 
-import contextlib
 from typing import Any
 
 import harness
@@ -45,12 +44,7 @@ def main() -> None:
     rows, details = [], {}
     for name in args.work:
         steps, theirs, ours = works[name]()
-        with contextlib.ExitStack() as stack:
-            timers = {
-                who: stack.enter_context(harness.process(*how))
-                for who, how in (theirs | ours).items()
-            }
-            times = details[name] = harness.race(timers, args.rounds)
+        times = details[name] = harness.race_processes(theirs | ours, args.rounds)
         best = min(times[who]["seconds"] for who in theirs)
         for who, time in times.items():
             rate, ratio = steps / time["seconds"] / 1e3, best / time["seconds"]

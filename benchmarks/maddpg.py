@@ -4,7 +4,6 @@ Three agents each have an actor and a critic of 64-64 ReLU, and a batch is 256. 
 which AgileRL lacks, is timed too. AgileRL needs PyTorch: `pip install torch` first.
 """
 
-import contextlib
 import os
 
 import harness
@@ -34,9 +33,7 @@ def main() -> None:
     for threads in sorted({1, os.cpu_count() or 1}):
         name = f"AgileRL, threads={threads}"
         contenders[name] = ("agilerl_maddpg.py", work | {"threads": threads}, agilerl)
-    with contextlib.ExitStack() as stack:
-        timers = {name: stack.enter_context(harness.process(*c)) for name, c in contenders.items()}
-        times = harness.race(timers, args.rounds)
+    times = harness.race_processes(contenders, args.rounds)
     peer = min(t["seconds"] for name, t in times.items() if name.startswith("AgileRL"))
     rows = [
         {

@@ -5,7 +5,6 @@ such mode; its seeds are split over those devices by hand. "ratio" is our best o
 comes, and "of the limit" is our arithmetic over this machine's rate in one large product.
 """
 
-import contextlib
 import os
 
 import harness
@@ -48,11 +47,7 @@ def main() -> None:
             contenders["jaxrl, all cores"] = ("jaxrl_ppo.py", work | split)
         if cpu and seeds > 1:
             contenders["Rejax, split by hand"] = ("rejax_ppo.py", work | split, rejax)
-        with contextlib.ExitStack() as stack:
-            timers = {
-                who: stack.enter_context(harness.process(*c)) for who, c in contenders.items()
-            }
-            times = details[name] = harness.race(timers, args.rounds)
+        times = details[name] = harness.race_processes(contenders, args.rounds)
         rates = {who: steps * seeds / time["seconds"] for who, time in times.items()}
         best = max((who for who in rates if who.startswith("jaxrl")), key=rates.__getitem__)
         rows.append(
@@ -61,7 +56,7 @@ def main() -> None:
             | {"ratio": rates[best] / rates["Rejax"], "spread %": harness.spread(times[best])}
             | {"% of the limit": 100 * rates[best] * FLOPS_PER_STEP / limit}
             | {f"{who} compile s": times[who]["compile"] for who in ("jaxrl", "Rejax")}
-            | {f"{who} peak MiB": timers[who].peak_mib for who in ("jaxrl", "Rejax")}
+            | {f"{who} peak MiB": times[who]["peak MiB"] for who in ("jaxrl", "Rejax")}
         )
     harness.report([*rows, harness.mean_row(rows, "ratio")], details, args.json)
 

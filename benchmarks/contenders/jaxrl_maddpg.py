@@ -23,6 +23,7 @@ def prepare(updates: int, hidden: list[int], **settings: Any) -> Callable[[], An
         activation="relu",
         shared_actors=False,
         normalize_observations=False,
+        sort_sets=False,
         max_grad_norm=None,
         **settings,
     )

@@ -27,6 +27,7 @@ SETTINGS = {
     "max_grad_norm": 0.5,
     "normalize_observations": False,
     "normalize_rewards": False,
+    "sort_sets": False,
 }
 
 
@@ -45,13 +46,14 @@ def wander(env: Any, key: jax.Array, num_envs: int, rollout_steps: int, iteratio
     return jax.lax.scan(advance, copies, jax.random.split(key, iterations * rollout_steps))[1]
 
 
-def prepare(task: str, iterations: int, **sizes: int) -> Callable[[], Any]:
+def prepare(task: str, iterations: int, devices: int = 1, **sizes: int) -> Callable[[], Any]:
+    jax.config.update("jax_num_cpu_devices", devices)
     env = jaxrl.make("simple_spread")
     if task == "stepping":
         run = jax.jit(partial(wander, env, iterations=iterations, **sizes))
     else:
         steps = iterations * sizes["num_envs"] * sizes["rollout_steps"]
-        run = partial(jaxrl.train, jaxrl.PPO(**SETTINGS, **sizes), env, steps=steps)
+        run = partial(jaxrl.train, jaxrl.PPO(**SETTINGS, **sizes), env, steps=steps, mesh=devices)
     return lambda: jax.block_until_ready(run(jax.random.key(0)))
 
 

@@ -19,7 +19,6 @@ from jaxrl.models.critic import ActionCritic, View
 from jaxrl.models.encoding import from_action
 from jaxrl.models.policy import Policy
 from jaxrl.ops.distributions import Categorical, one_hot
-from jaxrl.ops.keys import split
 from jaxrl.ops.moments import across, mean, weighted_by_presence
 from jaxrl.ops.replay import Replay
 from jaxrl.ops.returns import td_target
@@ -62,7 +61,7 @@ class MADDPG(OffPolicy):
     def init(self, key: jax.Array, spec: EnvSpec) -> MADDPGState:
         """The state of an untrained agent."""
         spec = self._as_seen(spec)
-        actor_key, critic_key = split(key)
+        actor_key, critic_key = jax.random.split(key)
         actor = self._new_actor(actor_key, spec, squash=spec.continuous)
         view = View.create(spec, True, self.normalize_observations)
         critic = ActionCritic.create(

@@ -16,7 +16,6 @@ from jaxrl.core.records import Metrics, Transition, as_observation
 from jaxrl.core.spaces import map_space
 from jaxrl.core.spec import EnvSpec
 from jaxrl.models.policy import Policy
-from jaxrl.ops.keys import fast, split
 from jaxrl.ops.replay import Replay, layout
 from jaxrl.ops.rows import scan
 
@@ -91,9 +90,9 @@ class OffPolicy(ActorCritic):
     def draw(self, key: jax.Array, stored: Any, shards: int = 1) -> tuple[jax.Array, jax.Array]:
         """For each of an iteration's gradient steps, a batch of rows below `stored` and a key."""
         updates = -(-self.num_envs * self.rollout_steps // self.update_every)
-        rows_key, key = split(key)
-        rows = jax.random.randint(fast(rows_key), (updates, self.batch_size // shards), 0, stored)
-        return rows, split(key, updates)
+        rows_key, key = jax.random.split(key)
+        rows = jax.random.randint(rows_key, (updates, self.batch_size // shards), 0, stored)
+        return rows, jax.random.split(key, updates)
 
     def learn_each(
         self,

@@ -20,7 +20,6 @@ from jaxrl.core.spec import EnvSpec
 from jaxrl.models.critic import Critic, View
 from jaxrl.models.recurrent import GRU, Past
 from jaxrl.ops.epochs import is_extreme, run_steps
-from jaxrl.ops.keys import split
 from jaxrl.ops.losses import Minibatch, ppo_loss
 from jaxrl.ops.minibatch import merge_leading, packed, shuffled, split_leading, take
 from jaxrl.ops.moments import across, mean_and_variance, weighted_by_presence
@@ -91,7 +90,7 @@ class PPO(ActorCritic):
     def init(self, key: jax.Array, spec: EnvSpec) -> PPOState:
         """The state of an untrained agent."""
         spec = self._as_seen(spec)
-        actor_key, critic_key = split(key)
+        actor_key, critic_key = jax.random.split(key)
         actor = self._new_actor(actor_key, spec, std=self.initial_std)
         view = View.create(spec, self.critic == "central", self.normalize_observations)
         critic = Critic.create(
@@ -114,6 +113,7 @@ class PPO(ActorCritic):
             obs, None if before is None else Past(before, first)
         )
         extras: dict[str, Any] = {"sample": distribution.perturbed(noise)}
+        extras["outputs"] = jax.tree.leaves(distribution)[0]  # the logits or the mean
         if first is not None:
             extras |= {"memory": before, "first": first}
             state = state.with_memory(actor=after, first=jnp.zeros_like(first))
@@ -181,18 +181,19 @@ class PPO(ActorCritic):
         steps, shape = merge_leading(rollout), rollout.reward.shape[:2]
 
         def assess(part: Any) -> Any:
-            inputs, sample, next_obs = part
-            now = state.predict(inputs, memories)
-            policy = now.distribution.log_prob(sample), now.distribution.entropy()
+            inputs, next_obs = part
+            now = state.predict(inputs, memories)  # XLA drops the actor's share
             last = None if memories[1] is None else now.critic_features[-shape[1] :]
-            return (*policy, now.value, state.next_value(next_obs, now)), last
+            return (now.value, state.next_value(next_obs, now)), last
 
         # In parts where time may be cut, so that this needs no more memory than a gradient step.
-        parts = (1 if state.memory else self.minibatches, -1)
-        assessed, last = merge_leading(
-            lax.map(assess, split_leading((inputs, steps.extras["sample"], steps.next_obs), parts))
+        parts = split_leading(
+            (inputs, steps.next_obs), (1 if state.memory else self.minibatches, -1)
         )
-        log_prob, entropy, value, next_value = split_leading(assessed, shape)
+        values, last = merge_leading(lax.map(assess, parts))
+        value, next_value = split_leading(values, shape)
+        acted = state.actor.head(rollout.extras["outputs"], None)
+        log_prob, entropy = acted.log_prob(rollout.extras["sample"]), acted.entropy()
 
         offered = {"entropy": entropy, "rollout": rollout}
         wanted = offered.keys() & inspect.signature(self.estimator).parameters.keys()

@@ -11,7 +11,6 @@ from jaxrl.core.errors import InputError
 from jaxrl.models.builtin import TORSOS
 from jaxrl.models.recurrent import Past
 from jaxrl.models.torsos import dense, new_layer
-from jaxrl.ops.keys import fast, split
 from jaxrl.ops.minibatch import merge_leading, split_leading
 
 
@@ -47,8 +46,7 @@ class Network:
         inputs = self._arguments(inputs, Past(self.initial_memory((1,)), jnp.ones(1, bool)))
 
         def one(key: jax.Array, inputs: Any) -> Any:
-            torso_key, head_key = split(key)
-            torso_key = fast(torso_key) if _built_in(self.torso) else torso_key
+            torso_key, head_key = jax.random.split(key)
             features, variables = self.torso.init_with_output(torso_key, *inputs)
             self._check(inputs[0], features, variables)
             head = new_layer(head_key, features.shape[-1], self.outputs, head_scale)
@@ -61,7 +59,7 @@ class Network:
             return one(key, inputs)
         if self.shared:
             return one(key, merge_leading(inputs))
-        return jax.vmap(one, (0, 1))(split(key, self.agents), inputs)
+        return jax.vmap(one, (0, 1))(jax.random.split(key, self.agents), inputs)
 
     def apply(
         self, params: Any, inputs: Any, past: Past | None = None

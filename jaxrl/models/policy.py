@@ -19,7 +19,6 @@ from jaxrl.models.encoding import add_moments, arranged, encode, example, start_
 from jaxrl.models.network import Network
 from jaxrl.models.recurrent import Past
 from jaxrl.ops.distributions import Categorical, Distribution, Gaussian
-from jaxrl.ops.keys import fast
 from jaxrl.ops.minibatch import merge_leading, split_leading
 
 _FORBIDDEN = -1e9  # finite, so that 0 * logit is 0 in the entropy
@@ -171,7 +170,7 @@ class Policy(struct.PyTreeNode):
     def noise(self, key: jax.Array, batch: tuple[int, ...]) -> jax.Array:
         """What `distribution(obs).perturbed` takes, for observations with these batch axes."""
         draw: Any = jax.random.normal if self.spec.continuous else jax.random.gumbel
-        return draw(fast(key), (*batch, *self.spec.team_shape, self.spec.action_size), jnp.float32)
+        return draw(key, (*batch, *self.spec.team_shape, self.spec.action_size), jnp.float32)
 
     def batch_shape(self, obs: Any) -> tuple[int, ...]:
         """The axes of `obs` that come before those of one observation."""
@@ -193,5 +192,5 @@ class Policy(struct.PyTreeNode):
 @jax.jit
 def _step(policy: Policy, value: Any, past: Past | None, key: Any, mask: Any) -> Any:
     memory, distribution = policy.recall(as_observation(value).replace(mask=mask), past)
-    sample = distribution.mode() if key is None else distribution.sample(fast(key))
+    sample = distribution.mode() if key is None else distribution.sample(key)
     return memory, policy.to_action(sample)

@@ -9,8 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import lax
-
-from jaxrl.ops.keys import fast
+from jax.custom_derivatives import SymbolicZero
 
 
 @jax.custom_jvp
@@ -41,7 +40,31 @@ def dense(layer: dict[str, jax.Array], x: jax.Array) -> jax.Array:
     With the batch last, XLA's CPU back end has a fast kernel for all three products of a gradient
     step, and vectorises over the batch however few the features.
     """
-    return layer["kernel"].astype(x.dtype) @ x + layer["bias"].astype(x.dtype)[:, None]
+    return _product(layer["kernel"].astype(x.dtype), x) + layer["bias"].astype(x.dtype)[:, None]
+
+
+@jax.custom_jvp
+def _product(kernel: jax.Array, x: jax.Array) -> jax.Array:
+    return kernel @ x
+
+
+def _product_jvp(primals: Any, tangents: Any) -> Any:
+    """The product rule, with barriers that keep transposes out of the backward products.
+
+    XLA would fold them in, and its CPU kernels for transposed operands are half as fast.
+    """
+    (kernel, x), (d_kernel, d_x) = primals, tangents
+    terms = [] if isinstance(d_kernel, SymbolicZero) else [d_kernel @ x]
+    if not isinstance(d_x, SymbolicZero):
+        # With one output XLA would drop the product, and redo the loss's gradient for each input.
+        wide = jnp.pad(kernel, ((0, int(len(kernel) == 1)), (0, 0)))
+        terms.append((lax.optimization_barrier(wide.T).T @ d_x)[: len(kernel)])
+    tangent = sum(terms[1:], terms[0])
+    is_head = len(kernel) < 32  # its gradient arrives with the batch first
+    return _product(kernel, x), lax.optimization_barrier(tangent) if is_head else tangent
+
+
+_product.defjvp(_product_jvp, symbolic_zeros=True)
 
 
 @partial(jax.jit, static_argnums=(1, 2))
@@ -57,7 +80,7 @@ def _orthonormal_rows(key: jax.Array, rows: int, columns: int) -> jax.Array:
         along = jnp.where(index > i, jnp.sum(x * unit, axis=1, keepdims=True), 0)
         return jnp.where(index == i, unit, x - along * unit)
 
-    noise = jax.random.uniform(fast(key), (rows, columns), jnp.float32, -1, 1)
+    noise = jax.random.uniform(key, (rows, columns), jnp.float32, -1, 1)
     return lax.fori_loop(0, rows, eliminate, noise)
 
 

@@ -3,6 +3,7 @@
 Sampling takes its noise as an argument, so that a whole rollout's can be drawn at once.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -10,6 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jax import lax
+
+
+def _fold(operation: Any, x: jax.Array) -> jax.Array:
+    """Reduce the first axis. A few rows are spelt out, since elementwise steps fuse into one."""
+    return functools.reduce(operation, jnp.unstack(x)) if len(x) <= 8 else operation.reduce(x, 0)
 
 
 class Categorical(struct.PyTreeNode):
@@ -23,7 +30,8 @@ class Categorical(struct.PyTreeNode):
         return jnp.split(jnp.moveaxis(x, -1, 0), np.cumsum(self.sizes)[:-1].tolist())
 
     def _log_probs(self) -> jax.Array:
-        return jnp.concatenate([jax.nn.log_softmax(x, 0) for x in self._groups(self.logits)])
+        shifted = [x - _fold(jnp.maximum, lax.stop_gradient(x)) for x in self._groups(self.logits)]
+        return jnp.concatenate([x - jnp.log(_fold(jnp.add, jnp.exp(x))) for x in shifted])
 
     def log_probs(self) -> jax.Array:
         """The log-probability of every choice, laid out as the logits."""
@@ -32,12 +40,12 @@ class Categorical(struct.PyTreeNode):
     def log_prob(self, sample: jax.Array) -> jax.Array:
         """The log-probability of `sample`, summed over its entries."""
         chosen = jnp.moveaxis(one_hot(sample, self.sizes, bool), -1, 0)
-        return jnp.where(chosen, self._log_probs(), 0).sum(0)
+        return _fold(jnp.add, jnp.where(chosen, self._log_probs(), 0))
 
     def entropy(self) -> jax.Array:
         """The entropy in nats, summed over entries."""
         log_probs = self._log_probs()
-        return -(jnp.exp(log_probs) * log_probs).sum(0)
+        return -_fold(jnp.add, jnp.exp(log_probs) * log_probs)
 
     def mode(self) -> jax.Array:
         """The most likely sample."""

@@ -8,8 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.ops.keys import fast
-
 _ROUNDS = 6
 _PACKED_WIDTH = 64
 
@@ -20,7 +18,7 @@ def permutations(key: jax.Array, count: int, size: int) -> jax.Array:
     A Feistel network over two factors of `size` (Black and Rogaway, 2002). Each round adds a hash
     of one coordinate to the other, so it is a bijection whatever the hash.
     """
-    key, rows = fast(key), next(n for n in range(math.isqrt(size), 0, -1) if size % n == 0)
+    rows = next(n for n in range(math.isqrt(size), 0, -1) if size % n == 0)
     if rows < 8:  # too lopsided to mix
         return jax.vmap(lambda k: jax.random.permutation(k, size))(jax.random.split(key, count))
     a_size, b_size = np.uint32(rows), np.uint32(size // rows)

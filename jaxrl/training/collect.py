@@ -9,7 +9,6 @@ from jax import lax
 from jaxrl.agents.actor_critic import ActorCritic
 from jaxrl.core.protocols import Agent, Env
 from jaxrl.core.records import Transition
-from jaxrl.ops.keys import split
 from jaxrl.ops.minibatch import split_leading
 from jaxrl.training import stepping
 from jaxrl.training.memory import nbytes
@@ -20,7 +19,9 @@ _SMALL_STATE = 256  # bytes
 
 def draw(agent: Any, state: Any, key: jax.Array, shape: tuple[int, int]) -> Any:
     """The agent's randomness for `shape` = (time, env): its noise if it can draw ahead, or keys."""
-    return agent.noise(state, key, shape) if _draws_ahead(agent) else split(key, shape[0])
+    return (
+        agent.noise(state, key, shape) if _draws_ahead(agent) else jax.random.split(key, shape[0])
+    )
 
 
 def act(agent: Any, state: Any, obs: Any, drawn: Any) -> tuple[Any, Any, Any]:
@@ -42,17 +43,17 @@ def collect(
 ) -> tuple[Any, Copies, Transition, jax.Array]:
     """Step all copies, resetting as they end. Also returns `[time, env]`: where episodes ended."""
     shape = (agent.rollout_steps, len(jax.tree.leaves(copies.obs)[0]))
-    act_key, step_key, reset_key = split(key, 3)
+    act_key, step_key, reset_key = jax.random.split(key, 3)
     # Random numbers cost far less in bulk, but a physics state for each step would fill memory.
     ahead = nbytes(copies) <= _SMALL_STATE * shape[1]
     if ahead:
-        keys = split(reset_key, shape[0] * shape[1])
+        keys = jax.random.split(reset_key, shape[0] * shape[1])
         resets = split_leading(stepping.reset(env, keys), shape)
     else:
-        resets = split(reset_key, shape[0])
+        resets = jax.random.split(reset_key, shape[0])
 
     def restart(ended: jax.Array, fresh: Any, copies: Copies) -> Copies:
-        fresh = fresh if ahead else stepping.reset(env, split(fresh, shape[1]))
+        fresh = fresh if ahead else stepping.reset(env, jax.random.split(fresh, shape[1]))
         return stepping.choose(ended, fresh, copies)
 
     def advance(carry: Any, drawn: Any) -> Any:
@@ -65,6 +66,6 @@ def collect(
         transition = Transition(before.obs, action, result.reward, result.obs, *flags, extras)
         return (forget(agent, state, ended), after), (transition, ended)
 
-    drawn = (draw(agent, state, act_key, shape), split(step_key, shape), resets)
+    drawn = (draw(agent, state, act_key, shape), jax.random.split(step_key, shape), resets)
     (state, copies), (rollout, ended) = lax.scan(advance, (state, copies), drawn)
     return state, copies, rollout, ended

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jaxrl.core.protocols import Agent, Env
 from jaxrl.core.records import Metrics, PerEnv, Transition
 from jaxrl.core.spec import EnvSpec
-from jaxrl.ops.keys import fold_in, split
 from jaxrl.training import stepping
 from jaxrl.training.collect import collect
 from jaxrl.training.episodes import Episodes
@@ -17,14 +16,14 @@ from jaxrl.training.state import Divergence, TrainState
 
 def start(agent: Agent, env: Env, key: jax.Array, iterations: Any) -> TrainState:
     """The state before the first iteration."""
-    key, env_key = split(key)
-    copies = stepping.reset(env, split(env_key, agent.num_envs))
+    key, env_key = jax.random.split(key)
+    copies = stepping.reset(env, jax.random.split(env_key, agent.num_envs))
     return start_agent(agent, env.spec, key, iterations).replace(envs=PerEnv(copies))
 
 
 def start_agent(agent: Agent, spec: EnvSpec, key: jax.Array, iterations: Any) -> TrainState:
     """The state before the first iteration, without environments."""
-    key, agent_key = split(key)
+    key, agent_key = jax.random.split(key)
     # A weak type would turn strong in the first iteration, and compile the second anew.
     strong = jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), agent.init(agent_key, spec))
     episodes = PerEnv(Episodes.start(agent.num_envs))
@@ -34,10 +33,10 @@ def start_agent(agent: Agent, spec: EnvSpec, key: jax.Array, iterations: Any) ->
 
 def keys(state: TrainState, axis_name: str | None = None) -> jax.Array:
     """This iteration's two keys: for collecting, and for learning."""
-    key = fold_in(state.key, state.iteration)
+    key = jax.random.fold_in(state.key, state.iteration)
     if axis_name is not None:
-        key = fold_in(key, jax.lax.axis_index(axis_name))
-    return split(key)
+        key = jax.random.fold_in(key, jax.lax.axis_index(axis_name))
+    return jax.random.split(key)
 
 
 def progress(state: TrainState) -> jax.Array:

@@ -18,7 +18,7 @@ from jaxrl.core.records import is_per_env
 
 AXIS = "shard"
 # Smaller gradient steps lose more to averaging than they gain from another device.
-_ROWS_PER_SHARD = 1024
+_ROWS_PER_SHARD = 512
 
 
 def needs_host(agent: Any, env: Any) -> bool:

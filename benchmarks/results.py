@@ -1,6 +1,7 @@
 """Train the tasks of docs/results.md, and write that page. Stop it at any time; rerun to go on."""
 
 import argparse
+import collections
 import json
 import os
 import sys
@@ -22,6 +23,7 @@ policy plays fresh episodes with greedy actions. A score is the mean over seeds,
 lowest and highest seed. The seeds were not used for tuning. A team's return is per agent: the
 episode's sum, averaged over agents. Minutes are for one seed, compilation included. Settings are
 those that differ from the defaults; `jaxrl.tuned` and the command line supply the tuned ones.
+Findings are those of `diagnose_run`, with the number of seeds.
 """
 
 
@@ -40,7 +42,13 @@ def score(task: Task, seed: int, folder: Path) -> dict[str, Any]:
     if device == "cpu":
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
         device = f"{cores} CPU core{'s' * (cores != 1)}"
-    return {"score": float(np.mean(returns)), "minutes": float(minutes), "device": device}
+    findings = [finding.name for finding in jaxrl.diagnose_run(run)]
+    return {
+        "score": float(np.mean(returns)),
+        "minutes": float(minutes),
+        "device": device,
+        "findings": findings,
+    }
 
 
 def row(task: Task, seeds: list[dict[str, Any]]) -> str:
@@ -52,6 +60,8 @@ def row(task: Task, seeds: list[dict[str, Any]]) -> str:
     chosen = ", ".join(f"{k}={v!r}" for k, v in (task.options | task.settings).items())
     cells = [task.title, f"{task.steps:,}", f"**{mean}** ({low} to {high})", task.published]
     cells += [f"{len(seeds)} x {task.episodes}", f"{minutes:.1f} on {devices}"]
+    found = collections.Counter(name for seed in seeds for name in seed["findings"])
+    cells.append(", ".join(f"{name} ({count})" for name, count in found.items()) or "none")
     return f"| {' | '.join(cells)} | {f'`{chosen}`' if chosen else 'defaults'} |"
 
 
@@ -59,12 +69,14 @@ def page(out: Path) -> str:
     lines = [INTRODUCTION]
     for title, (notes, tasks) in SECTIONS.items():
         lines += [f"## {title}\n", f"{notes}\n"]
-        lines += ["| Task | Steps | Score | Compare | Seeds x episodes | Minutes | Settings |"]
-        lines += ["|---" * 7 + "|"]
+        lines += [
+            "| Task | Steps | Score | Compare | Seeds x episodes | Minutes | Findings | Settings |"
+        ]
+        lines += ["|---" * 8 + "|"]
         for task in tasks:
             files = sorted(out.glob(f"{task.folder}/*.json"))
             seeds = [json.loads(file.read_text()) for file in files]
-            lines.append(row(task, seeds) if seeds else f"| {task.title} | | not run |{' |' * 4}")
+            lines.append(row(task, seeds) if seeds else f"| {task.title} | | not run |{' |' * 5}")
         lines.append("")
     return "\n".join(lines)
 

@@ -93,13 +93,23 @@ SECTIONS: dict[str, tuple[str, list[Task]]] = {
     ),
     "simple_spread": (
         "Every policy is scored on mpe2's own simple_spread_v4: three agents, 25 steps,\n"
-        "`local_ratio` 0.5. Random actions score -25; optimising each episode's actions through the\n"
-        "physics gives -4.8. XuanCe's figure is averaged from its logs at 10M steps, and the\n"
+        "`local_ratio` 0.5. Random actions score -25; optimising each episode's actions through\n"
+        "the physics gives -4.8. XuanCe's figure is averaged from its logs at 10M steps, and the\n"
         "reference MAPPO's (discrete, 20M steps) is converted to this scale.",
         [
-            spread("maddpg", "MADDPG", "maddpg", 2 * 10**6, "-9.6 (XuanCe)", options=CONTINUOUS),
-            spread("discrete", "MADDPG, discrete", "maddpg", 2 * 10**6),
-            Task("bridge", "MADDPG, trained on mpe2", "maddpg", MPE, 300_000, options=CONTINUOUS),
+            spread(
+                "maddpg", "MADDPG", "maddpg", 500_000, "-9.6 (XuanCe)", options=CONTINUOUS, seeds=5
+            ),
+            spread(
+                "unsorted",
+                "MADDPG, sets unsorted",
+                "maddpg",
+                500_000,
+                options=CONTINUOUS,
+                settings={"sort_sets": False},
+            ),
+            spread("discrete", "MADDPG, discrete", "maddpg", 500_000),
+            Task("bridge", "MADDPG, trained on mpe2", "maddpg", MPE, 150_000, options=CONTINUOUS),
             spread(
                 *("tutorial", "MADDPG, the tutorial's settings", "maddpg", 500_000),
                 settings={"gamma": 0.99, "tau": 0.005, "action_noise": 0.05, "team_reward": "sum"},

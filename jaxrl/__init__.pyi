@@ -22,11 +22,11 @@ from .core.spaces import MultiDiscrete as MultiDiscrete
 from .core.spaces import Tuple as Tuple
 from .core.spec import EnvSpec as EnvSpec
 from .envs.registry import make as make
+from .experiments.chunks import DivergenceError as DivergenceError
 from .experiments.fit import fit as fit
 from .experiments.fit import load_run as load_run
 from .experiments.fit import resume as resume
 from .experiments.saved_env import load_env as load_env
-from .experiments.session import DivergenceError as DivergenceError
 from .experiments.sweeps import fit_sweep as fit_sweep
 from .experiments.tuned import tuned as tuned
 from .models.conv import Conv as Conv

@@ -43,11 +43,11 @@ class MADDPGState(ActorCriticState):
 class MADDPG(OffPolicy):
     """Actors that see their own observations, and critics that see all observations and actions."""
 
-    gamma: float = 0.95
+    gamma: float = 0.9
     actor_lr: float = 2e-3
     critic_lr: float = 3e-3
     critic_hidden: tuple[int, ...] = (128, 128)
-    activation: str = "silu"
+    activation: str = "relu"
     tau: float = number(0.02, "How far the targets move to the networks at each update.", high=1)
     action_noise: float = number(0.2, "The spread of exploration, as a share of a Box's range.")
     output_penalty: float = number(1e-3, "The cost of squared outputs before tanh or softmax.")

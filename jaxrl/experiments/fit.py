@@ -11,7 +11,7 @@ import jax
 from jaxrl.core.checks import as_count
 from jaxrl.core.errors import InputError
 from jaxrl.core.protocols import Agent, Env
-from jaxrl.experiments import session
+from jaxrl.experiments import chunks
 from jaxrl.experiments.job import Job, same_shards
 from jaxrl.experiments.processes import on_first, together
 from jaxrl.experiments.table import without_clocks
@@ -46,16 +46,16 @@ def fit(
         on_metrics: Called with each iteration's metrics, "iteration", "steps" and "seconds".
         stop: Asked between chunks. If it returns True, `fit` saves and returns the run so far.
     """
-    watchers = session.Watchers(on_metrics, progress, stop)
+    watchers = chunks.Watchers(on_metrics, progress, stop)
     job = Job.checked(agent, env, key, steps, mesh, checkpoint_every, tensorboard)
     if out is None:
         if tensorboard or checkpoint_every is not None:
             raise InputError("tensorboard and checkpoint_every need a folder: pass out.")
-        return session.run(job, None, None, watchers)
+        return chunks.run(job, None, None, watchers)
     folder = files.as_path("out", out)
     with contextlib.ExitStack() as stack:
         on_first(lambda: stack.enter_context(run_folder.created(folder, "run", job.config)))
-        return session.run(job, folder, None, watchers)
+        return chunks.run(job, folder, None, watchers)
 
 
 def resume(
@@ -76,7 +76,7 @@ def resume(
         agent: The run's agent, needed only if it has code of your own. Likewise `env`.
         mesh: The devices to use, as many as the run had. None takes the first.
     """
-    watchers = session.Watchers(on_metrics, progress, stop)
+    watchers = chunks.Watchers(on_metrics, progress, stop)
     folder = files.as_path("path", path)
     files.read_document(folder / CONFIG, "run")  # before a lock is put among someone's files
     with contextlib.ExitStack() as stack:
@@ -85,7 +85,7 @@ def resume(
         wanted = config if steps is None else config | {"steps": as_count("steps", steps)}
         job = together(lambda: Job.stored(folder, wanted, agent, env, same_shards(config, mesh)))
         # Handed over, not kept: the run must be able to free the stored replay.
-        return session.run(job, folder, _rewind(folder, job, config["steps"]), watchers)
+        return chunks.run(job, folder, _rewind(folder, job, config["steps"]), watchers)
 
 
 def load_run(path: Any, *, agent: Agent | None = None, env: Env | None = None) -> Run:
@@ -95,7 +95,7 @@ def load_run(path: Any, *, agent: Agent | None = None, env: Env | None = None) -
     job = Job.stored(folder, config | {"tensorboard": False}, agent, env)
     if (last := checkpoints.latest(folder, job.template)) is None:
         raise InputError(f"The run in {folder} has no checkpoint yet. Resume it first.")
-    state = session.restored(job, last)
+    state = chunks.restored(job, last)
     state = jax.device_put(state.replace(host_replay=None)).replace(host_replay=state.host_replay)
     return result(job.driver.agent, state, without_clocks(last.rows), last.iterations)
 

@@ -21,11 +21,25 @@ class Tuned:
     steps: int = 500_000
 
 
+_CONTINUOUS = {"continuous_actions": True}
+_SPREAD_MADDPG = {"gamma": 0.8, "tau": 0.04, "actor_lr": 3e-3, "critic_lr": 4e-3}
+_SPREAD_PPO = {
+    **{"num_envs": 256, "rollout_steps": 25, "epochs": 2, "minibatches": 4, "activation": "relu"},
+    **{"gamma": 0.8, "lam": 0.7, "actor_lr": 6e-3, "critic_lr": 5e-3, "entropy_coef": 0.005},
+}
+
 _TUNED: dict[str, dict[str, Tuned]] = {
-    "ppo": {},
+    "ppo": {
+        "simple_spread": Tuned(_SPREAD_PPO, _CONTINUOUS, 10_000_000),
+        "MemoryChain-bsuite": Tuned(
+            {"memory": 32, "num_envs": 64, "rollout_steps": 44, "epochs": 2, "actor_lr": 3e-3},
+            {"memory_length": 10},
+            1_000_000,
+        ),
+    },
     "maddpg": {
-        "simple_spread": Tuned({}, {"continuous_actions": True}, 2_000_000),
-        "pettingzoo:mpe2.simple_spread_v4": Tuned({}, {"continuous_actions": True}, 300_000),
+        "simple_spread": Tuned(_SPREAD_MADDPG, _CONTINUOUS, 1_000_000),
+        "pettingzoo:mpe2.simple_spread_v4": Tuned(_SPREAD_MADDPG, _CONTINUOUS, 300_000),
     },
 }
 

@@ -45,6 +45,9 @@ def dense(layer: dict[str, jax.Array], x: jax.Array) -> jax.Array:
 
 @jax.custom_jvp
 def _product(kernel: jax.Array, x: jax.Array) -> jax.Array:
+    if isinstance(x.shape[1], int) and x.shape[1] < 16:  # too few to fill a vector: batch first
+        apart = lax.optimization_barrier
+        return apart(apart(x.T) @ apart(kernel.T)).T
     return kernel @ x
 
 

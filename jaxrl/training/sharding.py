@@ -67,9 +67,10 @@ def obstacle(agent: Any, env: Any, shards: int) -> str | None:
     for name, size in {"num_envs": agent.num_envs, **_gradient_rows(agent)}.items():
         if size % shards:
             return f"{name} must be a multiple of the mesh's {shards} devices; got {size}."
+    envs = agent.num_envs // shards
     if isinstance(agent, Config) and hasattr(agent, "minibatches"):
         try:  # each shard cuts its own rollout into minibatches
-            agent.replace(num_envs=agent.num_envs // shards)
+            agent.replace(num_envs=envs)
         except InputError as error:
             return f"On each of the mesh's {shards} devices: {error}"
     return None

@@ -1,4 +1,4 @@
-"""What PPO's main settings and the two recipes do, and whether healthy runs get findings."""
+"""What PPO's main settings and the two recipes do."""
 
 import argparse
 import collections
@@ -24,17 +24,6 @@ class Job(NamedTuple):
     variant: str
     agent: Any
     grid: dict[str, Any]
-    steps: int = 500_000
-    options: dict[str, Any] | None = None
-
-
-def healthy() -> Iterator[Job]:
-    """What `jaxrl train` does when given no settings."""
-    names = ("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "simple_spread")
-    for agent, env in [*((jaxrl.PPO, name) for name in names), (jaxrl.MADDPG, "simple_spread")]:
-        name = agent.__name__.lower()
-        tuned = jaxrl.tuned(name, env)
-        yield Job(env, name, agent(**tuned.settings), {}, tuned.steps, tuned.env_options)
 
 
 def settings() -> Iterator[Job]:
@@ -90,29 +79,24 @@ def rows(job: Job, runs: Any) -> Iterator[dict[str, Any]]:
 
 def main() -> None:
     """Run the parts that were asked for."""
-    parts = {"healthy": healthy, "settings": settings, "recipes": recipes}
+    parts = {"settings": settings, "recipes": recipes}
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument("--json", type=Path, help="also write the figures to this file")
     flags.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     flags.add_argument("--seeds", type=int, default=5)
-    flags.add_argument("--steps", type=int, help="in place of each job's own")
+    flags.add_argument("--steps", type=int, default=100_000)
     flags.add_argument("--jobs", type=int, default=1, help="sweeps that compile and run at once")
-    flags.add_argument("--save", type=Path, help="a folder for the healthy runs' metrics, as .npz")
     args = flags.parse_args()
     jobs = [job for part in args.parts for job in parts[part]()]
-    envs = [jaxrl.make(job.env, **job.options or {}) for job in jobs]
+    envs = [jaxrl.make(job.env) for job in jobs]
 
     def measure(job: Job, env: Any) -> list[dict[str, Any]]:
-        steps = args.steps or job.steps
-        runs = jaxrl.sweep(job.agent, env, 0, steps=steps, seeds=args.seeds, grid=job.grid)
-        if args.save and not job.grid:
-            args.save.mkdir(parents=True, exist_ok=True)
-            np.savez_compressed(args.save / f"{job.variant}-{job.env}.npz", **runs.metrics)
-        return [row | {"steps": steps} for row in rows(job, runs)]
+        runs = jaxrl.sweep(job.agent, env, 0, steps=args.steps, seeds=args.seeds, grid=job.grid)
+        return list(rows(job, runs))
 
     with ThreadPoolExecutor(args.jobs) as pool:
         table = [row for measured in pool.map(measure, jobs, envs) for row in measured]
-    harness.report(table, {"seeds": args.seeds}, args.json)
+    harness.report(table, {"seeds": args.seeds, "steps": args.steps}, args.json)
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ class Workers:
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         try:
             for _ in self._shares:
-                # In a process group of its own Ctrl-C misses it, so the parent can finish an iteration.
+                # Detached, it misses Ctrl-C, so the parent can finish an iteration.
                 self.processes.append(subprocess.Popen(command, start_new_session=True, **pipes))
             self._call("open", [(recipe, share.stop - share.start) for share in self._shares])
         except BaseException:

@@ -44,7 +44,7 @@ def score(task: Task, seed: int, folder: Path) -> dict[str, Any]:
         device = f"{cores} CPU core{'s' * (cores != 1)}"
     findings = [finding.name for finding in jaxrl.diagnose_run(run)]
     return {
-        "score": float(np.mean(returns)),
+        "score": float(np.asarray(returns, float).mean()),
         "minutes": float(minutes),
         "device": device,
         "findings": findings,

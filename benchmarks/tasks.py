@@ -115,11 +115,17 @@ SECTIONS: dict[str, tuple[str, list[Task]]] = {
                 settings={"gamma": 0.99, "tau": 0.005, "action_noise": 0.05, "team_reward": "sum"},
                 options=CONTINUOUS,
             ),
-            spread("mappo", "MAPPO", "ppo", 10**7, "about -7.5 (reference)"),
             tuned(
                 "maddpg-tuned", "maddpg", "simple_spread", "", title="MADDPG, tuned", scored_on=MPE
             ),
-            tuned("mappo-tuned", "ppo", "simple_spread", "", title="MAPPO, tuned", scored_on=MPE),
+            tuned(
+                "mappo-tuned",
+                "ppo",
+                "simple_spread",
+                "about -7.5 (reference)",
+                title="MAPPO, tuned",
+                scored_on=MPE,
+            ),
         ],
     ),
 }

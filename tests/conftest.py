@@ -1,8 +1,11 @@
 """Settings that must be in place before JAX starts. Workers and subprocesses inherit them."""
 
+import gc
 import os
 import tempfile
 from importlib.metadata import version
+
+import pytest
 
 _scratch = tempfile.TemporaryDirectory(prefix="jaxrl-tests-")  # removed when Python exits
 os.environ["XDG_CACHE_HOME"] = _scratch.name  # keeps the command line out of the user's cache
@@ -21,3 +24,13 @@ def pytest_configure():
     import jax
 
     jax.config.update("jax_num_cpu_devices", 2)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _free_compiled_code():
+    """Each kernel takes memory mappings, and XLA crashes once a process has used up its share."""
+    import jax
+
+    yield
+    jax.clear_caches()
+    gc.collect()

@@ -20,6 +20,7 @@ QUICK = {
     "interfaces": "--rounds 2 --work estimators policies replay",
     "startup": None,
     "overhead": None,
+    "statistics_cost": None,
 }
 PANELS = {"gae": "GAE, over RLax", "ppo": "PPO, over Rejax"}
 

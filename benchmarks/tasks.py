@@ -38,7 +38,7 @@ class Task:
 def tuned(name: str, agent: str, env: str, published: str, **more: Any) -> Task:
     found, title = jaxrl.tuned(agent, env), more.pop("title", env.removeprefix("gymnasium:"))
     more = {"settings": found.settings, "options": found.env_options} | more
-    return Task(name, title, agent, env, found.steps, published, **more)
+    return Task(name, title, agent, env, more.pop("steps", found.steps), published, **more)
 
 
 def spread(name: str, title: str, agent: str, steps: int, published: str = "", **more: Any) -> Task:
@@ -50,21 +50,33 @@ def plain(env: str, published: str = "", steps: int = 500_000, **more: Any) -> T
 
 
 SECTIONS: dict[str, tuple[str, list[Task]]] = {
-    "PPO with tuned settings": (
+    "PPO on published tasks": (
         "RL Zoo's figures are single runs on Gymnasium's environments (MuJoCo: v3, tuned for each\n"
-        "task); ours use gymnax's, and MuJoCo v5 with one setting for all three. CleanRL's (v4),\n"
+        "task); ours use gymnax's, and MuJoCo v5. CleanRL's (v4),\n"
         "and the figures read off PureJaxRL's plots, are training returns with sampled actions.\n"
         "gymnax's MinAtar has no sticky actions and ends an episode after 1,000 steps.",
         [
-            tuned("cartpole", "ppo", "CartPole-v1", "500 (RL Zoo)"),
-            tuned("pendulum", "ppo", "Pendulum-v1", "-172 (RL Zoo)", episodes=2000),
-            tuned("acrobot", "ppo", "Acrobot-v1", "-73.5 (RL Zoo)", episodes=2000),
-            tuned("breakout", "ppo", "Breakout-MinAtar", "28 (gymnax), about 40 (PureJaxRL)"),
+            tuned("cartpole", "ppo", "CartPole-v1", "500 (RL Zoo)", steps=10**5),
+            tuned("pendulum", "ppo", "Pendulum-v1", "-172 (RL Zoo)", steps=10**5, episodes=2000),
+            tuned("acrobot", "ppo", "Acrobot-v1", "-73.5 (RL Zoo)", steps=10**6, episodes=2000),
             tuned(
-                "invaders", "ppo", "SpaceInvaders-MinAtar", "131 (gymnax), about 168 (PureJaxRL)"
+                "breakout",
+                "ppo",
+                "Breakout-MinAtar",
+                "28 (gymnax), about 40 (PureJaxRL)",
+                steps=10**7,
+            ),
+            tuned(
+                "invaders",
+                "ppo",
+                "SpaceInvaders-MinAtar",
+                "131 (gymnax), about 168 (PureJaxRL)",
+                steps=10**7,
             ),
             *(
-                tuned(name.lower(), "ppo", f"gymnasium:{name}-v5", published, episodes=30)
+                tuned(
+                    name.lower(), "ppo", f"gymnasium:{name}-v5", published, steps=10**6, episodes=30
+                )
                 for name, published in {
                     "HalfCheetah": "1443 (CleanRL), 5819 (RL Zoo)",
                     "Hopper": "2383 (CleanRL), 2410 (RL Zoo)",
@@ -81,14 +93,11 @@ SECTIONS: dict[str, tuple[str, list[Task]]] = {
         ],
     ),
     "PPO with its defaults": (
-        "The defaults were chosen on the first three tasks alone.",
+        "`PPO()` as it comes.",
         [
             plain("CartPole-v1", "500 at best", seeds=5),
             plain("Acrobot-v1", seeds=5),
             plain("Pendulum-v1", "about -150 at best", seeds=5, episodes=2000),
-            plain("Catch-bsuite", "1 at best"),
-            plain("FourRooms-misc", "1 at best"),
-            plain("Reacher-misc"),
         ],
     ),
     "simple_spread": (

@@ -30,6 +30,11 @@ _SPREAD_PPO = {
 
 _TUNED: dict[str, dict[str, Tuned]] = {
     "ppo": {
+        "Pendulum-v1": Tuned(
+            {"gamma": 0.95, "lam": 0.9, "actor_lr": 5e-3, "critic_lr": 5e-3, "epochs": 10},
+            {},
+            100_000,
+        ),
         "simple_spread": Tuned(_SPREAD_PPO, _CONTINUOUS, 10_000_000),
         "MemoryChain-bsuite": Tuned(
             {"memory": 32, "num_envs": 64, "rollout_steps": 44, "epochs": 2, "actor_lr": 3e-3},

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from jaxrl.reports.series import binned
 from jaxrl.training.state import Run
 
 LEAST_ITERATIONS = 16  # a shorter run is checked only for divergence
-Array = np.ndarray
+Array: TypeAlias = np.ndarray
 
 
 def diagnose_run(run: Any) -> list[Finding]:

@@ -29,7 +29,7 @@ def final_score(curve: np.ndarray, weights: np.ndarray) -> float:
     known = np.flatnonzero(~np.isnan(curve))
     if not known.size:
         return np.nan
-    late = known[known >= min(len(curve) * 9 // 10, known[-1])]
+    late = known[known >= min(len(curve) * 9 // 10, int(known[-1]))]
     return float(np.average(curve[late], weights=weights[late]))
 
 

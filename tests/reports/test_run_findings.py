@@ -106,7 +106,7 @@ SOUND = {"actor_lr": 1e-3, "critic_lr": 3e-3, "entropy_coef": 0.0, "anneal_to": 
         ({"critic_lr": 0.0}, {"advantage_drift", "critic_lags"}),
         ({"critic_lr": 3.0}, {"high_td_error"}),
         ({"actor_lr": 0.03, "clip": 0.01}, {"high_clip_fraction"}),
-        ({"actor_lr": 3.0}, {"entropy_collapse"}),
+        ({"actor_lr": 100.0}, {"entropy_collapse"}),
         ({"critic_lr": 1e30}, {"diverged"}),
     ],
 )

@@ -1,7 +1,7 @@
 """From a new process, with no compilation cache, to a policy that scores 475 on CartPole.
 
-Each side runs the shortest training that we found to reach the score on all of seeds 0 to 4, then
-plays 100 episodes. The time to import and to print the help follows.
+Each side trains for a set number of steps, plays at least 100 episodes, and fails below the score.
+The time to import and to print the help follows.
 """
 
 import subprocess

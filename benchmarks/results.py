@@ -21,8 +21,8 @@ INTRODUCTION = """# Scores
 Written by `python benchmarks/results.py`, which can be stopped and continued. Each seed's last
 policy plays fresh episodes with greedy actions. A score is the mean over seeds, followed by the
 lowest and highest seed. The seeds were not used for tuning. A team's return is per agent: the
-episode's sum, averaged over agents. Minutes are for one seed, compilation included. Settings are
-those that differ from the defaults; `jaxrl.tuned` and the command line supply the tuned ones.
+episode's sum, averaged over agents. Minutes are the mean for a seed; seeds share one compilation.
+Settings are those that differ from the defaults; the command line supplies the tuned ones.
 Findings are those of `diagnose_run`, with the number of seeds.
 """
 

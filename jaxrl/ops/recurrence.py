@@ -1,6 +1,5 @@
 """The backward recurrence under every estimator: `y[t] = offset[t] + decay[t] * y[t + 1]`."""
 
-import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -36,9 +35,7 @@ def solve(steps: Steps, schedule: str) -> jax.Array:
     """Every `y[t]`, where `y` is zero beyond the last step."""
     if schedule != "auto":
         return _sequential(steps) if schedule == "sequential" else _blocked(steps)
-    # A lone trajectory has no row to vectorise over; under vmap its rows would be strided.
-    lone = math.prod(steps.offset.shape[1:]) == 1
-    return lax.platform_dependent(steps, cpu=_blocked if lone else _sequential, default=_blocked)
+    return lax.platform_dependent(steps, cpu=_sequential, default=_blocked)
 
 
 def solve_window(steps: Steps, n: int, beyond: jax.Array) -> jax.Array:

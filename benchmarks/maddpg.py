@@ -26,9 +26,13 @@ def main() -> None:
     args = flags.parse_args()
     agilerl = harness.install("agilerl", *AGILERL.split())
     work = {"updates": args.updates, "batch_size": 256, "buffer_size": 102_400, "hidden": [64, 64]}
+    forms = {"": {}}
+    if harness.machine()["device"] == "cpu":  # as the command line runs it
+        forms[", all cores"] = {"devices": os.cpu_count()}
     contenders = {
-        f"jaxrl, {critic} critic": ("jaxrl_maddpg.py", work | {"critic": critic})
+        f"jaxrl, {critic} critic{name}": ("jaxrl_maddpg.py", work | form | {"critic": critic})
         for critic in ("per_agent", "team")
+        for name, form in forms.items()
     }
     for threads in sorted({1, os.cpu_count() or 1}):
         name = f"AgileRL, threads={threads}"

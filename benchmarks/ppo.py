@@ -43,7 +43,7 @@ def main() -> None:
         work = {"env": "CartPole-v1", "steps": steps, "seeds": seeds, "num_envs": envs}
         work |= {"rollout_steps": length, "epochs": 4, "minibatches": minibatches}
         contenders = {"jaxrl": ("jaxrl_ppo.py", work), "Rejax": ("rejax_ppo.py", work, rejax)}
-        if cpu and envs * seeds >= 64:
+        if cpu:
             contenders["jaxrl, all cores"] = ("jaxrl_ppo.py", work | split)
         if cpu and seeds > 1:
             contenders["Rejax, split by hand"] = ("rejax_ppo.py", work | split, rejax)

@@ -1,23 +1,27 @@
-"""Our MADDPG's `update`: it stores a rollout, samples the full replay, and learns, with metrics."""
+"""Our MADDPG on a full replay, with metrics. Unlike the peer's, its time includes collecting."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
 from serve import serve
 
 import jaxrl
-from jaxrl.training.iteration import gather
+from jaxrl.training.driver import Driver
+from jaxrl.training.sharding import auto_shards
 
-COPIES = 4
+COPIES = 32
 
 
-def prepare(updates: int, hidden: list[int], **settings: Any) -> Callable[[], Any]:
+def prepare(
+    updates: int, hidden: list[int], devices: int = 1, **settings: Any
+) -> Callable[[], Any]:
+    jax.config.update("jax_num_cpu_devices", devices)
     agent = jaxrl.MADDPG(
         num_envs=COPIES,
-        update_every=COPIES,
-        rollout_steps=updates,
+        update_every=COPIES // 4,
+        rollout_steps=updates // 4,
+        warmup_steps=settings["buffer_size"],
         actor_hidden=hidden,
         critic_hidden=hidden,
         activation="relu",
@@ -27,21 +31,15 @@ def prepare(updates: int, hidden: list[int], **settings: Any) -> Callable[[], An
         max_grad_norm=None,
         **settings,
     )
-    env, key = jaxrl.make("simple_spread", continuous_actions=True), jax.random.key(0)
-    start, rollout, _ = jax.jit(gather)(agent, env, jaxrl.init(agent, env, key, steps=1))
-    adds = agent.slots // updates
-    full = jax.lax.fori_loop(0, adds, lambda _, replay: replay.add(rollout), start.agent.replay)
-    state = start.agent.replace(replay=full)
-
-    @partial(jax.jit, donate_argnums=0)
-    def update(state: Any, rollout: Any, key: jax.Array) -> Any:
-        later, key = jax.random.split(key)
-        return *agent.update(state, rollout, key, 0.0), later
+    env = jaxrl.make("simple_spread", continuous_actions=True)
+    driver = Driver(agent, env, auto_shards(agent, env, devices))
+    state, filling = driver.start(jax.random.key(0), 1000), agent.slots // agent.rollout_steps - 1
 
     def run() -> None:
-        nonlocal state, key
-        state, metrics, key = update(state, rollout, key)
-        assert metrics["updates"] == updates
+        nonlocal state, filling
+        state, metrics = driver.advance(state, filling + 1)
+        filling = 0  # only the first call, which is not counted, fills the replay
+        assert metrics["updates"][-1] == updates
 
     return run
 

@@ -7,6 +7,7 @@ import jax
 from serve import serve
 
 import jaxrl
+from jaxrl.training.sharding import auto_shards
 
 
 def prepare(
@@ -17,7 +18,8 @@ def prepare(
     agent, made = jaxrl.PPO(**plain | settings), jaxrl.make(env)
     if seeds > 1:
         return lambda: jaxrl.sweep(agent, made, 0, steps=steps, seeds=seeds)
-    return lambda: jax.block_until_ready(jaxrl.train(agent, made, 0, steps=steps, mesh=devices))
+    mesh = auto_shards(agent, made, devices)
+    return lambda: jax.block_until_ready(jaxrl.train(agent, made, 0, steps=steps, mesh=mesh))
 
 
 if __name__ == "__main__":

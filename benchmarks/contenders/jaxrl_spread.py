@@ -9,6 +9,7 @@ from serve import serve
 
 import jaxrl
 from jaxrl.training import stepping
+from jaxrl.training.sharding import auto_shards
 
 SETTINGS = {
     "critic": "local",
@@ -53,7 +54,8 @@ def prepare(task: str, iterations: int, devices: int = 1, **sizes: int) -> Calla
         run = jax.jit(partial(wander, env, iterations=iterations, **sizes))
     else:
         steps = iterations * sizes["num_envs"] * sizes["rollout_steps"]
-        run = partial(jaxrl.train, jaxrl.PPO(**SETTINGS, **sizes), env, steps=steps, mesh=devices)
+        agent = jaxrl.PPO(**SETTINGS, **sizes)
+        run = partial(jaxrl.train, agent, env, steps=steps, mesh=auto_shards(agent, env, devices))
     return lambda: jax.block_until_ready(run(jax.random.key(0)))
 
 

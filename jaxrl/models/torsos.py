@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
+_apart = lax.optimization_barrier
+
 
 @jax.custom_jvp
 def _tanh(x: jax.Array) -> jax.Array:
@@ -34,20 +36,21 @@ def new_layer(key: jax.Array, inputs: int, outputs: int, scale: float) -> dict[s
     return {"kernel": kernel, "bias": jnp.zeros(outputs, jnp.float32)}
 
 
-def dense(layer: dict[str, jax.Array], x: jax.Array) -> jax.Array:
-    """A linear layer on `[features, batch]`.
+def dense(layer: dict[str, jax.Array], *parts: jax.Array) -> jax.Array:
+    """A linear layer on `[features, batch]`, which may come in parts.
 
     With the batch last, XLA's CPU back end has a fast kernel for all three products of a gradient
     step, and vectorises over the batch however few the features.
     """
-    return _product(layer["kernel"].astype(x.dtype), x) + layer["bias"].astype(x.dtype)[:, None]
+    kernel, bias = (layer[name].astype(parts[0].dtype) for name in ("kernel", "bias"))
+    return _product(kernel, parts) + bias[:, None]
 
 
 @jax.custom_jvp
-def _product(kernel: jax.Array, x: jax.Array) -> jax.Array:
+def _product(kernel: jax.Array, parts: tuple[jax.Array, ...]) -> jax.Array:
+    x = jnp.concatenate(parts)
     if isinstance(x.shape[1], int) and x.shape[1] < 16:  # too few to fill a vector: batch first
-        apart = lax.optimization_barrier
-        return apart(apart(x.T) @ apart(kernel.T)).T
+        return _apart(_apart(x.T) @ _apart(kernel.T)).T
     return kernel @ x
 
 
@@ -56,15 +59,21 @@ def _product_jvp(primals: Any, tangents: Any) -> Any:
 
     XLA would fold them in, and its CPU kernels for transposed operands are half as fast.
     """
-    (kernel, x), (d_kernel, d_x) = primals, tangents
-    terms = [] if isinstance(d_kernel, SymbolicZero) else [d_kernel @ x]
-    if not isinstance(d_x, SymbolicZero):
-        # With one output XLA would drop the product, and redo the loss's gradient for each input.
-        wide = jnp.pad(kernel, ((0, int(len(kernel) == 1)), (0, 0)))
-        terms.append((lax.optimization_barrier(wide.T).T @ d_x)[: len(kernel)])
+    (kernel, parts), (d_kernel, d_parts) = primals, tangents
+    is_head, terms = len(kernel) < 32, []
+    if not isinstance(d_kernel, SymbolicZero):
+        # A narrow kernel's gradient is fastest with its short side last.
+        x, d_kernel = jnp.concatenate(parts), _apart(d_kernel.T).T if is_head else d_kernel
+        terms.append(d_kernel @ (_apart(x) if len(x) < 8 else x))
+    # With one output XLA would drop the product, and redo the loss's gradient for each input.
+    wide, end = jnp.pad(kernel, ((0, int(len(kernel) == 1)), (0, 0))), 0
+    for part, d_part in zip(parts, d_parts, strict=True):
+        start, end = end, end + len(part)
+        if not isinstance(d_part, SymbolicZero):  # an actor needs no gradient for observations
+            terms.append((_apart(wide[:, start:end].T).T @ d_part)[: len(kernel)])
     tangent = sum(terms[1:], terms[0])
-    is_head = len(kernel) < 32  # its gradient arrives with the batch first
-    return _product(kernel, x), lax.optimization_barrier(tangent) if is_head else tangent
+    # A head's gradient arrives with the batch first.
+    return _product(kernel, parts), _apart(tangent) if is_head else tangent
 
 
 _product.defjvp(_product_jvp, symbolic_zeros=True)
@@ -102,8 +111,8 @@ class MLP(nn.Module):
 
     @nn.compact
     def __call__(self, inputs: Any) -> jax.Array:
-        x = flatten(inputs).T.astype(self.precision)
+        parts = [flatten(x).T.astype(self.precision) for x in jax.tree.leaves(inputs)]
         for i, width in enumerate(self.hidden):
-            layer = self.param(f"layer_{i}", new_layer, len(x), width, 2**0.5)
-            x = ACTIVATIONS[self.activation](dense(layer, x))
-        return x.T
+            layer = self.param(f"layer_{i}", new_layer, sum(map(len, parts)), width, 2**0.5)
+            parts = [ACTIVATIONS[self.activation](dense(layer, *parts))]
+        return jnp.concatenate(parts).T

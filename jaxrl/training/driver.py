@@ -14,6 +14,7 @@ from jaxrl.core.records import Metrics, PerEnv
 from jaxrl.ops.rows import loop
 from jaxrl.training import iteration, sharding
 from jaxrl.training.episodes import Episodes
+from jaxrl.training.programs import program
 from jaxrl.training.sharding import needs_host
 from jaxrl.training.state import Run, TrainState
 
@@ -21,13 +22,13 @@ MAX_CHUNK = 1024
 Rows = dict[str, np.ndarray]
 
 # Its own jit keeps an environment's constants from becoming inputs of a sharded program.
-iterate = jax.jit(iteration.iterate, static_argnames="axis_name")
-_start_agent = jax.jit(iteration.start_agent, static_argnames="spec")
-_gather = jax.jit(iteration.gather, donate_argnames="state")
-_learn = jax.jit(iteration.learn, donate_argnames="state")
+iterate = program(iteration.iterate, static_argnames="axis_name")
+_start_agent = program(iteration.start_agent, static_argnames="spec")
+_gather = program(iteration.gather, donate_argnames="state")
+_learn = program(iteration.learn, donate_argnames="state")
 
 
-@partial(jax.jit, static_argnames="mesh")
+@partial(program, static_argnames="mesh")
 def start(agent: Agent, env: Env, key: jax.Array, iterations: Any, mesh: Mesh | None) -> TrainState:
     """The state of a run on a device environment. On a mesh, each device builds its own share."""
     state = iteration.start(agent, env, key, iterations)
@@ -109,7 +110,7 @@ class Driver:
         return host_replay.learn(self.agent, state.replace(host_replay=replay), rollout, ended)
 
 
-@partial(jax.jit, static_argnames="mesh", donate_argnames="state")
+@partial(program, static_argnames="mesh", donate_argnames="state")
 def _chunk(agent: Agent, env: Env, state: TrainState, iterations: Any, mesh: Mesh | None) -> Any:
     return sharding.spread(_advance, mesh, state, agent, env, iterations)
 

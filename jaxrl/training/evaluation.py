@@ -17,6 +17,7 @@ from jaxrl.ops.minibatch import merge_leading
 from jaxrl.training import stepping
 from jaxrl.training.memory import nbytes
 from jaxrl.training.plan import traceable_env
+from jaxrl.training.programs import program
 
 _WAVE_COPIES, _WAVE_BYTES = 8192, 2**28  # the most that play at once on a device
 
@@ -89,7 +90,7 @@ def _decide(policy: Any, greedy: bool, memory: Any, obs: Any, key: jax.Array, ti
     return None, policy.act(obs, **sampled)
 
 
-@partial(jax.jit, static_argnames=("episodes", "greedy"))
+@partial(program, static_argnames=("episodes", "greedy"))
 def _play(
     policy: Any, env: Env, key: jax.Array, max_steps: Any, episodes: int, greedy: bool
 ) -> Any:

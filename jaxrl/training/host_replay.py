@@ -9,6 +9,7 @@ from jaxrl.core.records import Metrics, Transition
 from jaxrl.ops.replay import Replay
 from jaxrl.training import iteration
 from jaxrl.training.memory import nbytes
+from jaxrl.training.programs import program
 from jaxrl.training.state import TrainState
 
 _TRANSFER = 2**26  # bytes of batches that cross to the device at once
@@ -49,7 +50,7 @@ def _draw(agent: Any, state: TrainState, filled: Any) -> Any:
     return *agent.draw(iteration.keys(state)[1], filled * agent.num_envs), iteration.progress(state)
 
 
-@jax.jit
+@program
 def _learn(
     agent: Any, state: Any, batches: Transition, keys: Any, progress: Any, ready: Any
 ) -> Any:

@@ -15,6 +15,7 @@ from jaxrl.ops import rows
 from jaxrl.training import sharding
 from jaxrl.training.driver import Driver, iterate, result, start
 from jaxrl.training.plan import plan, traceable
+from jaxrl.training.programs import program
 from jaxrl.training.sharding import needs_host
 from jaxrl.training.state import Run, TrainState
 
@@ -59,7 +60,7 @@ def train(agent: Agent, env: Env, key: Any, *, steps: int, mesh: Mesh | int | No
     return result(agent, state, metrics, int(state.iteration))
 
 
-@partial(jax.jit, static_argnames=("iterations", "mesh"))
+@partial(program, static_argnames=("iterations", "mesh"))
 def run_on_device(
     agent: Agent, env: Env, key: jax.Array, iterations: int, mesh: Mesh | None = None
 ) -> tuple[TrainState, Metrics]:

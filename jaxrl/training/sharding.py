@@ -1,6 +1,7 @@
 """One run over several devices: each steps a share of the environments, and all learn as one."""
 
 import inspect
+import math
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,8 +18,8 @@ from jaxrl.core.protocols import on_host
 from jaxrl.core.records import is_per_env
 
 AXIS = "shard"
-# Smaller gradient steps lose more to averaging than they gain from another device.
-_ROWS_PER_SHARD = 512
+# What each device adds to the cost of averaging a gradient, in rows of that gradient's batch.
+_CPU_TOLL, _ACCELERATOR_TOLL = 32, 4096
 
 
 def needs_host(agent: Any, env: Any) -> bool:
@@ -90,7 +91,8 @@ def auto_shards(agent: Any, env: Any, devices: int | Sequence[Any]) -> int:
     """Into how many shards to split a run, given `devices` or their number."""
     most = devices if isinstance(devices, int) else len(devices)
     rows = sum(_gradient_rows(agent).values()) * max(len(env.spec.agents), 1)
-    most = min(most, rows // _ROWS_PER_SHARD)
+    toll = _CPU_TOLL if jax.default_backend() == "cpu" else _ACCELERATOR_TOLL
+    most = min(most, math.isqrt(rows // toll))  # where rows / n + toll * n is least
     return next((n for n in range(most, 1, -1) if obstacle(agent, env, n) is None), 1)
 
 

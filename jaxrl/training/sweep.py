@@ -19,6 +19,7 @@ from jaxrl.training.grid import grid_axes, position, settings
 from jaxrl.training.loop import run_on_device, train
 from jaxrl.training.memory import check_fits, host_memory, nbytes
 from jaxrl.training.plan import HOST_PART, capacity, footprint, plan, traceable
+from jaxrl.training.programs import program
 from jaxrl.training.sharding import AXIS, fetch, mesh_of, needs_host
 from jaxrl.training.state import Run, TrainState
 from jaxrl.training.summary import Score, Summary, final_score
@@ -205,7 +206,7 @@ def _stack(*values: Any) -> np.ndarray:
     return np.array(values, np.float32 if isinstance(values[0], float) else None)
 
 
-@partial(jax.jit, static_argnames=("iterations", "mesh", "replay"))
+@partial(program, static_argnames=("iterations", "mesh", "replay"))
 def _train_batch(
     agents: Any, seeds: Any, env: Any, key: Any, iterations: int, mesh: Mesh, replay: bool
 ) -> Any:

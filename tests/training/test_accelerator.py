@@ -31,7 +31,7 @@ def test_the_devices_own_schedule_matches_float64(shape):
 def test_a_chunk_learns_in_place_and_without_the_host(agent, env):
     with driver.Driver(agent, env) as chunks:
         start = chunks.start(KEY, 60)
-        program = driver._chunk.lower(agent, env, start, 60, None).as_text()
+        program = jax.jit(driver._chunk).lower(agent, env, start, 60, None).as_text()
         with jax.transfer_guard_device_to_host("disallow"):  # the rows are fetched explicitly
             state, rows = chunks.advance(start, 60)
     assert "callback" not in program and "outfeed" not in program

@@ -180,6 +180,6 @@ def test_bad_meshes(bad, message):
 
 
 def test_auto_shards_splits_only_large_work_and_only_evenly():
-    large = small_ppo(num_envs=12, rollout_steps=8192, minibatches=1)
+    large = small_ppo(num_envs=12, rollout_steps=2**16, minibatches=1)
     assert [sharding.auto_shards(large, Target(), n) for n in (1, 2, 5, 16)] == [1, 2, 4, 12]
     assert sharding.auto_shards(small_ppo(), Target(), jax.devices("cpu")) == 1

@@ -22,6 +22,7 @@ def prepare(
         update_every=COPIES // 4,
         rollout_steps=updates // 4,
         warmup_steps=settings["buffer_size"],
+        n_step=1,
         actor_hidden=hidden,
         critic_hidden=hidden,
         activation="relu",

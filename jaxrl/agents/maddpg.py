@@ -13,7 +13,6 @@ from jaxrl.agents.off_policy import OffPolicy
 from jaxrl.core.config import choice, number
 from jaxrl.core.errors import InputError
 from jaxrl.core.records import Metrics, Transition
-from jaxrl.core.spaces import Box
 from jaxrl.core.spec import EnvSpec
 from jaxrl.models.critic import ActionCritic, View
 from jaxrl.models.encoding import from_action
@@ -24,6 +23,7 @@ from jaxrl.ops.replay import Replay
 from jaxrl.ops.returns import td_target
 
 _SATURATED = 2.65  # where tanh passes 0.99
+_DROWNING = 1e4  # noise this much larger outweighs any logit, but not a mask
 
 
 class MADDPGState(ActorCriticState):
@@ -49,7 +49,9 @@ class MADDPG(OffPolicy):
     critic_hidden: tuple[int, ...] = (128, 128)
     activation: str = "relu"
     tau: float = number(0.02, "How far the targets move to the networks at each update.", high=1)
-    action_noise: float = number(0.2, "The spread of exploration, as a share of a Box's range.")
+    action_noise: float = number(
+        0.2, "Exploration: its spread as a share of a Box's range, or the share of random choices."
+    )
     output_penalty: float = number(1e-3, "The cost of squared outputs before tanh or softmax.")
     critic: str | None = choice(
         None,
@@ -83,9 +85,7 @@ class MADDPG(OffPolicy):
     def check(self, spec: EnvSpec) -> None:
         """Refuse an environment without bounds on its actions, and settings that cannot apply."""
         super().check(spec)
-        if not isinstance(spec.action, Box):
-            self._refuse_changed("action_noise", "discrete actions are explored by sampling")
-        elif not spec.action_box.bounded.all():
+        if spec.continuous and not spec.action_box.bounded.all():
             raise InputError(
                 f"MADDPG squashes actions into their bounds, and {spec.action_box} lacks some. "
                 "Give the action space finite bounds, or use PPO."
@@ -96,11 +96,21 @@ class MADDPG(OffPolicy):
             self._refuse_changed("team_reward", "only a team critic pools rewards")
 
     def policy(self, state: MADDPGState) -> Policy:
-        """The actors, standing alone. Given a key, they explore as in training."""
+        """The actors, standing alone. Given a key, they sample their actions."""
         if not state.actor.squash:
             return state.actor
         log_std = jnp.log(2 * jnp.asarray(self.action_noise, jnp.float32))  # [-1, 1] is 2 wide
         return state.actor.replace(log_std=log_std)
+
+    def noise(self, state: MADDPGState, key: jax.Array, batch: tuple[int, ...]) -> jax.Array:
+        """The randomness of `act`."""
+        if state.actor.squash:
+            return state.actor.noise(key, batch)
+        # A confident actor would never try the other choices, and its critic never learn of them.
+        key, chance_key = jax.random.split(key)
+        noise = state.actor.noise(key, batch)
+        random = jax.random.bernoulli(chance_key, self.action_noise, (*noise.shape[:-1], 1))
+        return noise * jnp.where(random, _DROWNING, 1)
 
     def act_with_noise(
         self, state: MADDPGState, obs: Any, noise: Any
@@ -126,6 +136,7 @@ class MADDPG(OffPolicy):
             critics: minimise (Q(s, a) - y)^2;  actors: maximise Q(s, mu(o))
 
         Agent i's own critic judges a change to action i alone. `progress` anneals the rates.
+        For an n-step target, `batch.extras["discount"]` takes the place of gamma.
         """
         batch = self._checked(state.actor, batch)
         obs, next_obs, spec = batch.obs, batch.next_obs, state.actor.spec
@@ -142,7 +153,7 @@ class MADDPG(OffPolicy):
         target = state.with_params(state.targets)
         next_actions, _ = _actions(target.actor, next_obs, None)
         next_q = target.critic.apply(target.critic.view.encode(next_obs), next_actions)
-        y = td_target(reward, next_q, terminated, self.gamma)
+        y = td_target(reward.T, next_q.T, terminated.T, batch.extras["discount"]).T
 
         def critic_loss(params: Any) -> Any:
             q = state.critic.replace(params=params).apply(seen, taken)

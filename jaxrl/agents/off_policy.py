@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -27,12 +28,15 @@ class OffPolicy(ActorCritic):
     rollout_steps: int = 50
     batch_size: int = count(256, "Steps in each gradient step's batch.")
     update_every: int = count(16, "Environment steps for each gradient step.")
+    n_step: int = count(3, "The most rewards in a target, before it bootstraps.")
     buffer_size: int = count(500_000, "Steps that the replay holds, rounded up to whole rollouts.")
     warmup_steps: int = count(5_000, "Steps of random actions before learning starts.", minimum=0)
     replay: str = choice("device", "Where the replay is kept.", ("device", "host"))
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.n_step > self.rollout_steps:
+            self._refuse_changed("n_step", f"targets end with a rollout of {self.rollout_steps}")
         held = self.slots * self.num_envs
         if self.warmup_steps > held:
             raise InputError(
@@ -77,9 +81,9 @@ class OffPolicy(ActorCritic):
         replay = state.replay.add(rollout)
         shards = 1 if axis_name is None else lax.axis_size(axis_name)
         rows, keys = self.draw(key, replay.filled * rollout.reward.shape[1], shards)
+        fetch = partial(replay.take, like=rollout, n=self.n_step, gamma=self.gamma)
         state, metrics = self.learn_each(
-            *(state.replace(replay=None), lambda rows: replay.take(rows, rollout), rows, keys),
-            *(progress, self.ready(replay), axis_name),
+            state.replace(replay=None), fetch, rows, keys, progress, self.ready(replay), axis_name
         )
         return state.replace(replay=replay), metrics
 
@@ -155,4 +159,10 @@ class OffPolicy(ActorCritic):
             part("action", spec.action.dtype, *spec.action.shape),
             part("reward", jnp.float32),
         )
-        return Transition(obs, action, reward, next_obs, part("terminated", bool), batch.truncated)
+        discount = self.gamma
+        if isinstance(batch.extras, dict) and "discount" in batch.extras:
+            discount = jnp.asarray(as_array("discount", batch.extras["discount"]), jnp.float32)
+            if discount.shape != size:
+                raise InputError(f"discount must have shape {size}; got {discount.shape}.")
+        ends = part("terminated", bool), batch.truncated
+        return Transition(obs, action, reward, next_obs, *ends, {"discount": discount})

@@ -47,8 +47,11 @@ def _nearest_first(offsets: jax.Array) -> jax.Array:
     count, size = len(offsets), jnp.square(offsets.astype(jnp.float32)).sum(1)
     earlier = np.tri(count, k=-1, dtype=bool)[..., None]
     rank = jnp.where(earlier, size <= size[:, None], size < size[:, None]).sum(1)
-    chosen = rank == np.arange(count)[:, None, None]
-    return jnp.where(chosen[:, :, None], offsets, 0).sum(1, dtype=offsets.dtype)
+
+    def place(done: jax.Array, thing: Any) -> tuple[jax.Array, None]:
+        return jnp.where(thing[0] == np.arange(count)[:, None, None], thing[1], done), None
+
+    return jax.lax.scan(place, offsets, (rank, offsets), unroll=8)[0]
 
 
 def start_moments(space: Space, team: tuple[int, ...], enabled: bool) -> Any:

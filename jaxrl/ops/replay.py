@@ -73,14 +73,32 @@ class Replay(struct.PyTreeNode):
         filled = (self.filled + length).clip(max=slots)
         return type(self)(PerEnv(steps, axis=1), (self.cursor + length) % slots, filled)
 
-    def take(self, rows: Any, like: Transition) -> Transition:
-        """Steps by `slot * envs + env`, with the parts that the rollout `like` has."""
-        steps = jax.tree.map(
+    def take(self, rows: Any, like: Transition, n: int = 1, gamma: Any = 1.0) -> Transition:
+        """Steps by `slot * envs + env`, with the parts that the rollout `like` has.
+
+        Each is merged with those after it, `n` in all, up to any agent's end or its rollout's.
+        The reward is their discounted sum, and `extras["discount"]` weighs the value after them.
+        """
+        kept = jax.tree.map(
             lambda stored, given: None if given is None else stored, self.steps.value, _plain(like)
         )
-        if isinstance(steps.reward, np.ndarray):
-            return jax.tree.map(lambda x: x.take(rows, axis=0), merge_leading(steps))
-        return take(merge_leading(steps), rows)
+        steps, (length, envs) = merge_leading(kept), like.reward.shape[:2]
+        last, reward, discount = rows, _rows(steps.reward, rows), gamma * np.ones(rows.shape, "f")
+        for _ in range(min(n, length) - 1):
+            ended = _rows(steps.terminated, last) | _rows(steps.truncated, last)
+            more = ~ended.reshape(*rows.shape, -1).any(-1) & (last // envs % length < length - 1)
+            last = last + more * envs
+            reward = reward + ((more * discount).T * _rows(steps.reward, last).T).T
+            discount = discount * (more * gamma + ~more).astype(discount.dtype)
+        ending = _rows((steps.next_obs, steps.terminated, steps.truncated), last)
+        start = _rows((steps.obs, steps.action), rows)
+        return Transition(*start, reward, *ending, {"discount": discount})
+
+
+def _rows(tree: Any, rows: Any) -> Any:
+    return jax.tree.map(
+        lambda x: x.take(rows, axis=0) if isinstance(x, np.ndarray) else take(x, rows), tree
+    )
 
 
 def _plain(steps: Transition) -> Transition:

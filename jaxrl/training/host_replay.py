@@ -24,14 +24,14 @@ def learn(
         replay = Replay.create(state.agent.actor.spec, agent.slots, agent.num_envs, on_host=True)
     replay = replay.add(jax.device_get(rollout))
     rows, keys, progress = _draw(agent, state, replay.filled)
-    rows, ready = np.asarray(rows), agent.ready(replay)
+    rows, ready, gamma = np.asarray(rows), agent.ready(replay), np.float32(agent.gamma)
 
     # As many batches a call as fit the transfer, and the same number in every call.
     fit = _TRANSFER * ended.size // (nbytes(rollout) * agent.batch_size)
     group = max(n for n in range(1, len(rows) + 1) if len(rows) % n == 0 and n <= max(fit, 1))
     learnt, parts = state.agent, []
     for start in range(0, len(rows) if ready else 1, group):
-        batches = replay.take(rows[start : start + group], rollout)
+        batches = replay.take(rows[start : start + group], rollout, agent.n_step, gamma)
         learnt, metrics = _learn(
             agent, learnt, batches, keys[start : start + group], progress, ready
         )

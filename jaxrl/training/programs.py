@@ -15,14 +15,15 @@ _LEVEL = "xla_backend_optimization_level"
 def program(fn: Callable[..., Any], **how: Any) -> Any:
     """`jax.jit`, at LLVM's first level on a CPU: it compiles a third sooner and runs as fast.
 
-    Inside a user's own `jit`, or if XLA_FLAGS sets a level, their choice stands.
+    Inside a user's own transformation, or if XLA_FLAGS sets a level, their choice stands.
     """
     plain, quick = jax.jit(fn, **how), jax.jit(fn, compiler_options={_LEVEL: 1}, **how)
 
     @functools.wraps(fn)
     def call(*args: Any, **kwargs: Any) -> Any:
         free = jax.default_backend() == "cpu" and _LEVEL not in os.environ.get("XLA_FLAGS", "")
-        outermost = free and not is_traced(jax.device_put(0))  # under jit, any result is traced
+        # Under jit any result is traced, even if no argument is.
+        outermost = free and not is_traced((args, kwargs, jax.device_put(0)))
         return (quick if outermost else plain)(*args, **kwargs)
 
     return call

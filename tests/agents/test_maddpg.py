@@ -39,6 +39,16 @@ def test_alone_it_learns_each_kind_of_observation_and_action(cue, answer):
     np.testing.assert_allclose(actions, ANSWERS[answer][1], atol=0.15)
 
 
+def test_a_confident_discrete_actor_still_tries_every_allowed_choice():
+    spec, agent = jaxrl.EnvSpec(jaxrl.Discrete(1), jaxrl.Discrete(3)), small_maddpg()
+    state = agent.init(KEY, spec)
+    state.actor.params["head"]["bias"] = np.float32([50, 0, 0])
+    obs = jaxrl.Observation(np.zeros(9000, int), mask=np.tile([True, True, False], (9000, 1)))
+    shares = np.bincount(agent.act(state, obs, KEY)[1], minlength=3) / 9000
+    np.testing.assert_allclose(shares[:2], [0.9, 0.1], atol=0.015)
+    assert shares[2] == 0
+
+
 def test_learning_starts_after_the_warm_up():
     run = jaxrl.train(small_maddpg(), Quiz(), KEY, steps=STEPS)
     assert run.metrics["updates"].tolist() == [0] + [16] * 49
@@ -105,7 +115,7 @@ def test_each_other_setting_changes_the_program():
     def make(**changes):
         return small_maddpg(**{"critic": "team"} | changes)
 
-    own = {"batch_size": 8, "update_every": 4, "buffer_size": 512, "warmup_steps": 0}
+    own = {"batch_size": 8, "update_every": 4, "buffer_size": 512, "warmup_steps": 0, "n_step": 1}
     own |= {"critic": "per_agent", "team_reward": "sum"}
     changes = [*SHARED_CHANGES, *({name: value} for name, value in own.items())]
     assert_each_other_setting_matters(make, Team(), changes, but=["replay"])
@@ -122,7 +132,7 @@ class Unbounded(Edge):
         ({"buffer_size": 10**13}, Edge(), r"replay would take [\d,.]+ GiB.*replay='host'"),
         ({"buffer_size": 10**13, "replay": "host"}, Edge(), r"would take [\d,.]+ GiB"),
         ({"warmup_steps": 10_000}, Edge(), "learning would never start"),
-        ({"action_noise": 0.123}, Team(), "action_noise=.* would do nothing"),
+        ({"n_step": 9}, Edge(), "n_step=9 would do nothing"),
         ({"critic": "per_agent"}, Edge(), "critic=.* would do nothing"),
         ({"critic": "per_agent", "team_reward": "sum"}, Team(), "team_reward=.* would do nothing"),
         ({"actor_torso": jaxrl.GRU(), "actor_hidden": ...}, Edge(), "cannot have memory"),

@@ -32,6 +32,30 @@ def test_it_holds_the_latest_whole_steps_as_it_wraps_around(on_host):
         np.testing.assert_array_equal([steps.terminated, steps.truncated], [n % 2 == 0, n % 3 == 0])
 
 
+@pytest.mark.parametrize("on_host", [False, True])
+@pytest.mark.parametrize("team", [(), (2,)])
+def test_merged_steps_stop_at_any_end_and_at_their_rollouts(on_host, team):
+    rng, shape = np.random.default_rng(0), (10, 3, *team)
+    spec = jaxrl.EnvSpec(SPEC.observation, SPEC.action, agents=("a", "b") if team else ())
+    obs, later = rng.random((2, *shape, 1), np.float32)
+    reward, (stops, cuts) = rng.random(shape, np.float32), rng.random((2, *shape)) < 0.1
+    steps = jaxrl.Transition(obs, np.zeros(shape, int), reward, later, stops, cuts)
+    replay = Replay.create(spec, 10, 3, on_host=on_host)
+    for part in slice(5), slice(5, 10):
+        replay = replay.add(like := jax.tree.map(lambda x, part=part: x[part], steps))
+    merged = replay.take(np.arange(30).reshape(10, 3), like, 4, 0.5)
+    for t, env in np.ndindex(10, 3):
+        last = t
+        while last < t + 3 and last % 5 < 4 and not (stops | cuts)[last, env].any():
+            last += 1
+        total = sum(0.5 ** (u - t) * reward[u, env] for u in range(t, last + 1))
+        np.testing.assert_allclose(merged.reward[t, env], total, rtol=1e-6)
+        assert merged.extras["discount"][t, env] == 0.5 ** (last + 1 - t)
+        np.testing.assert_array_equal(merged.obs.value[t, env], obs[t, env])
+        np.testing.assert_array_equal(merged.next_obs.value[t, env], later[last, env])
+        np.testing.assert_array_equal(merged.terminated[t, env], stops[last, env])
+
+
 def test_a_host_replay_is_written_in_place():
     before = Replay.create(SPEC, 6, 3, on_host=True)
     arrays = (jax.tree.leaves(replay.steps) for replay in (before, before.add(rollout(0))))

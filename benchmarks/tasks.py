@@ -93,11 +93,16 @@ SECTIONS: dict[str, tuple[str, list[Task]]] = {
         ],
     ),
     "PPO with its defaults": (
-        "`PPO()` as it comes.",
+        "`PPO()` as it comes. No setting was tuned on the last five.",
         [
             plain("CartPole-v1", "500 at best", seeds=5),
             plain("Acrobot-v1", seeds=5),
             plain("Pendulum-v1", "about -150 at best", seeds=5, episodes=2000),
+            plain("Catch-bsuite", "1 at best"),
+            plain("FourRooms-misc", "1 at best"),
+            plain("Reacher-misc"),
+            plain("Swimmer-misc"),
+            plain("MountainCarContinuous-v0", "0 for standing still"),
         ],
     ),
     "simple_spread": (

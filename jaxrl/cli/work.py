@@ -28,6 +28,7 @@ def agent_parsers(parser: argparse.ArgumentParser) -> Iterator[argparse.Argument
         add("--seed", type=int, default=0, metavar="N", help="Default: 0.")
         add("--out", metavar="FOLDER", help="A new folder. Default: a fresh one under runs/.")
         add("--no-tuned", action="store_true", help="Leave out this environment's tuned settings.")
+        add("--wide", action="store_true", help="Use many copies and large batches, as for a GPU.")
         yield own
         runtime.add_cluster_flags(own)
         flags.add_fields(own, agent)
@@ -35,7 +36,7 @@ def agent_parsers(parser: argparse.ArgumentParser) -> Iterator[argparse.Argument
 
 def chosen(args: argparse.Namespace, swept: Collection[str] = ()) -> tuple[Any, Any, Any]:
     """The agent, environment and steps: flags over tuned settings over defaults."""
-    tuned = Tuned() if args.no_tuned else jaxrl.tuned(args.agent, args.env)
+    tuned = jaxrl.tuned(args.agent, None if args.no_tuned else args.env, wide=args.wide)
     fields = flags.plain_fields(AGENTS[args.agent])
     typed = {name: value for name, value in vars(args).items() if name in fields}
     options = flags.env_options(args)
@@ -51,7 +52,8 @@ def chosen(args: argparse.Namespace, swept: Collection[str] = ()) -> tuple[Any, 
     if args.steps is None and tuned.steps != Tuned().steps:
         used.append(f"--steps {tuned.steps}")
     if used:
-        say(f"Tuned settings (--no-tuned leaves them out): {' '.join(used)}")
+        origin = "with --wide's sizes" if args.wide else "--no-tuned leaves them out"
+        say(f"Tuned settings ({origin}): {' '.join(used)}")
     return agent, env, tuned.steps if args.steps is None else args.steps
 
 

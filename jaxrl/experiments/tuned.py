@@ -1,4 +1,4 @@
-"""Settings that were tuned for known environments."""
+"""Settings that were tuned for known environments, and for wide batches."""
 
 import dataclasses
 from typing import Any
@@ -27,14 +27,21 @@ _SPREAD_PPO = {
     **{"num_envs": 256, "rollout_steps": 25, "epochs": 2, "minibatches": 4, "activation": "relu"},
     **{"gamma": 0.8, "lam": 0.7, "actor_lr": 6e-3, "critic_lr": 5e-3, "entropy_coef": 0.005},
 }
+_PENDULUM = {"num_envs": 8, "epochs": 10, "activation": "silu", "gamma": 0.975, "lam": 0.9}
+_ACROBOT = {
+    **{"num_envs": 32, "rollout_steps": 64, "minibatches": 4},
+    **{"lam": 0.85, "actor_lr": 8e-3, "critic_lr": 4e-3, "entropy_coef": 0.003},
+}
+_MUJOCO = {"epochs": 10, "lam": 0.92, "actor_lr": 5e-4, "critic_lr": 1e-3}
 
 _TUNED: dict[str, dict[str, Tuned]] = {
     "ppo": {
-        "Pendulum-v1": Tuned(
-            {"gamma": 0.95, "lam": 0.9, "actor_lr": 5e-3, "critic_lr": 5e-3, "epochs": 10},
-            {},
-            100_000,
-        ),
+        "Pendulum-v1": Tuned(_PENDULUM, {}, 100_000),
+        "Acrobot-v1": Tuned(_ACROBOT, {}, 1_000_000),
+        **{
+            f"gymnasium:{name}-v5": Tuned(_MUJOCO, {}, 1_000_000)
+            for name in ("HalfCheetah", "Hopper", "Walker2d")
+        },
         "simple_spread": Tuned(_SPREAD_PPO, _CONTINUOUS, 10_000_000),
         "MemoryChain-bsuite": Tuned(
             {"memory": 32, "num_envs": 64, "rollout_steps": 44, "epochs": 2, "actor_lr": 3e-3},
@@ -48,9 +55,25 @@ _TUNED: dict[str, dict[str, Tuned]] = {
     },
 }
 
+# Fewer and larger kernels: an accelerator takes as long over a small one as over a large one.
+_WIDE = {
+    "ppo": Tuned({"num_envs": 2048, "rollout_steps": 32, "minibatches": 16}, {}, 5_000_000),
+    "maddpg": Tuned(
+        {"num_envs": 512, "rollout_steps": 25, "batch_size": 1024, "update_every": 128},
+        {},
+        2_000_000,
+    ),
+}
 
-def tuned(agent: str, env: str) -> Tuned:
-    """The tuned settings of "ppo" or "maddpg" for the environment named `env`; none if unknown."""
+
+def tuned(agent: str, env: str | None = None, *, wide: bool = False) -> Tuned:
+    """The tuned settings of "ppo" or "maddpg" for the environment named `env`; none if unknown.
+
+    `wide` replaces the sizes by an accelerator's, and lengthens the run to keep enough updates.
+    """
     check_choice("agent", agent, _TUNED)
-    found = _TUNED[agent].get(env, Tuned())
-    return Tuned(dict(found.settings), dict(found.env_options), found.steps)
+    check_choice("wide", wide, (True, False))
+    found = _TUNED[agent].get(env or "", Tuned())
+    sizes = _WIDE[agent] if wide else Tuned(steps=0)
+    steps = max(found.steps, sizes.steps)
+    return Tuned(found.settings | sizes.settings, dict(found.env_options), steps)

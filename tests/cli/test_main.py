@@ -14,7 +14,7 @@ import pytest
 import jaxrl
 from jaxrl.cli import runtime
 from jaxrl.cli.main import main
-from jaxrl.experiments.tuned import Tuned
+from jaxrl.experiments.tuned import _TUNED, Tuned
 from tests.experiments.runs import MADDPG, PPO, as_flags, assert_same, cartpole, fit
 
 SMALL = shlex.join([*as_flags(PPO), "--env", "CartPole-v1"])
@@ -80,7 +80,7 @@ def test_a_team_is_scored_per_agent_and_on_the_real_environment(jaxrl_):
 
 def test_flags_override_tuned_settings_and_those_are_printed(jaxrl_, monkeypatch):
     tuned = Tuned({"lam": 0.125, "gamma": 0.25}, {"gravity": 3.0}, 777)
-    monkeypatch.setattr(jaxrl, "tuned", lambda *_: tuned)
+    monkeypatch.setitem(_TUNED["ppo"], "CartPole-v1", tuned)
     seen = []
 
     def stand_in(agent, env, key, steps, **_):
@@ -93,6 +93,8 @@ def test_flags_override_tuned_settings_and_those_are_printed(jaxrl_, monkeypatch
     assert "Tuned" not in jaxrl_("train ppo --env CartPole-v1 --no-tuned", 130)
     bare = jaxrl.PPO()
     assert seen == [(0.125, 0.5, 3.0, 777), (bare.lam, bare.gamma, 9.8, Tuned().steps)]
+    wide = jaxrl_("train ppo --env CartPole-v1 --wide --minibatches 2", 130)
+    assert "--lam 0.125 --gamma 0.25 --num-envs 2048 --rollout-steps 32 --env-option" in wide
 
 
 def test_divergence_is_an_error(jaxrl_):

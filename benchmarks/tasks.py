@@ -35,53 +35,57 @@ class Task:
         return f"{self.name}-{zlib.crc32(repr(work).encode()):08x}"
 
 
-def tuned(name: str, agent: str, env: str, published: str, **more: Any) -> Task:
-    found, title = jaxrl.tuned(agent, env), more.pop("title", env.removeprefix("gymnasium:"))
+def tuned(name: str, agent: str, env: str, published: str = "", **more: Any) -> Task:
+    found = jaxrl.tuned(agent, env, wide=more.pop("wide", False))
+    title, steps = more.pop("title", env.removeprefix("gymnasium:")), more.pop("steps", found.steps)
     more = {"settings": found.settings, "options": found.env_options} | more
-    return Task(name, title, agent, env, more.pop("steps", found.steps), published, **more)
+    return Task(name, title, agent, env, steps, published, **more)
 
 
-def spread(name: str, title: str, agent: str, steps: int, published: str = "", **more: Any) -> Task:
-    return Task(name, title, agent, "simple_spread", steps, published, scored_on=MPE, **more)
+def plain(env: str, published: str = "", **more: Any) -> Task:
+    return Task(f"default-{env}", env, "ppo", env, 500_000, published, **more)
 
 
-def plain(env: str, published: str = "", steps: int = 500_000, **more: Any) -> Task:
-    return Task(f"default-{env}", env, "ppo", env, steps, published, **more)
+def spread(name: str, title: str, steps: int = 500_000, published: str = "", **more: Any) -> Task:
+    more = {"options": CONTINUOUS, "scored_on": MPE} | more
+    return Task(name, title, "maddpg", "simple_spread", steps, published, **more)
 
+
+def tuned_spread(name: str, title: str, agent: str, published: str = "", **more: Any) -> Task:
+    return tuned(name, agent, "simple_spread", published, title=title, scored_on=MPE, **more)
+
+
+MINATAR = {
+    "Breakout": "28 (gymnax), about 40 (PureJaxRL)",
+    "SpaceInvaders": "131 (gymnax), about 168 (PureJaxRL)",
+}
+MUJOCO = {
+    "HalfCheetah": "1443 (CleanRL), 5819 (RL Zoo)",
+    "Hopper": "2383 (CleanRL), 2410 (RL Zoo)",
+    "Walker2d": "2288 (CleanRL), 3479 (RL Zoo)",
+}
+ONE_STEP = {"n_step": 1}
+TUTORIAL = ONE_STEP | {"gamma": 0.99, "tau": 0.005, "action_noise": 0.05, "team_reward": "sum"}
+SIX = {"options": CONTINUOUS | {"N": 6}, "episodes": 200}
 
 SECTIONS: dict[str, tuple[str, list[Task]]] = {
     "PPO on published tasks": (
         "RL Zoo's figures are single runs on Gymnasium's environments (MuJoCo: v3, tuned for each\n"
-        "task); ours use gymnax's, and MuJoCo v5. CleanRL's (v4),\n"
+        "task); ours use gymnax's, and MuJoCo v5 with one setting for all three. CleanRL's (v4),\n"
         "and the figures read off PureJaxRL's plots, are training returns with sampled actions.\n"
-        "gymnax's MinAtar has no sticky actions and ends an episode after 1,000 steps.",
+        "gymnax's MinAtar has no sticky actions and ends an episode after 1,000 steps, so greedy\n"
+        "episodes there are nearly all alike.",
         [
             tuned("cartpole", "ppo", "CartPole-v1", "500 (RL Zoo)", steps=10**5),
-            tuned("pendulum", "ppo", "Pendulum-v1", "-172 (RL Zoo)", steps=10**5, episodes=2000),
-            tuned("acrobot", "ppo", "Acrobot-v1", "-73.5 (RL Zoo)", steps=10**6, episodes=2000),
-            tuned(
-                "breakout",
-                "ppo",
-                "Breakout-MinAtar",
-                "28 (gymnax), about 40 (PureJaxRL)",
-                steps=10**7,
-            ),
-            tuned(
-                "invaders",
-                "ppo",
-                "SpaceInvaders-MinAtar",
-                "131 (gymnax), about 168 (PureJaxRL)",
-                steps=10**7,
+            tuned("pendulum", "ppo", "Pendulum-v1", "-172 (RL Zoo)", episodes=2000),
+            tuned("acrobot", "ppo", "Acrobot-v1", "-73.5 (RL Zoo)", episodes=2000),
+            *(
+                tuned(name.lower(), "ppo", f"{name}-MinAtar", published, episodes=100)
+                for name, published in MINATAR.items()
             ),
             *(
-                tuned(
-                    name.lower(), "ppo", f"gymnasium:{name}-v5", published, steps=10**6, episodes=30
-                )
-                for name, published in {
-                    "HalfCheetah": "1443 (CleanRL), 5819 (RL Zoo)",
-                    "Hopper": "2383 (CleanRL), 2410 (RL Zoo)",
-                    "Walker2d": "2288 (CleanRL), 3479 (RL Zoo)",
-                }.items()
+                tuned(name.lower(), "ppo", f"gymnasium:{name}-v5", published, episodes=30)
+                for name, published in MUJOCO.items()
             ),
             tuned(
                 "memory", "ppo", "MemoryChain-bsuite", "1 at best", title="MemoryChain, length 10"
@@ -93,7 +97,7 @@ SECTIONS: dict[str, tuple[str, list[Task]]] = {
         ],
     ),
     "PPO with its defaults": (
-        "`PPO()` as it comes. No setting was tuned on the last five.",
+        "`PPO()` as it comes. The defaults were chosen on the first three.",
         [
             plain("CartPole-v1", "500 at best", seeds=5),
             plain("Acrobot-v1", seeds=5),
@@ -101,7 +105,6 @@ SECTIONS: dict[str, tuple[str, list[Task]]] = {
             plain("Catch-bsuite", "1 at best"),
             plain("FourRooms-misc", "1 at best"),
             plain("Reacher-misc"),
-            plain("Swimmer-misc"),
             plain("MountainCarContinuous-v0", "0 for standing still"),
         ],
     ),
@@ -111,35 +114,31 @@ SECTIONS: dict[str, tuple[str, list[Task]]] = {
         "the physics gives -4.8. XuanCe's figure is averaged from its logs at 10M steps, and the\n"
         "reference MAPPO's (discrete, 20M steps) is converted to this scale.",
         [
-            spread(
-                "maddpg", "MADDPG", "maddpg", 500_000, "-9.6 (XuanCe)", options=CONTINUOUS, seeds=5
-            ),
-            spread(
-                "unsorted",
-                "MADDPG, sets unsorted",
-                "maddpg",
-                500_000,
-                options=CONTINUOUS,
-                settings={"sort_sets": False},
-            ),
-            spread("discrete", "MADDPG, discrete", "maddpg", 500_000),
+            tuned_spread("maddpg-tuned", "MADDPG, tuned", "maddpg", "-9.6 (XuanCe)"),
+            tuned_spread("mappo-tuned", "MAPPO, tuned", "ppo", "about -7.5 (reference)"),
+            spread("maddpg", "MADDPG", seeds=5),
+            spread("one-step", "MADDPG, one-step targets", settings=ONE_STEP, seeds=5),
+            spread("unsorted", "The same, sets unsorted", settings=ONE_STEP | {"sort_sets": False}),
+            spread("tutorial", "MADDPG, the tutorial's settings", settings=TUTORIAL),
+            spread("discrete", "MADDPG, discrete", options={}),
             Task("bridge", "MADDPG, trained on mpe2", "maddpg", MPE, 150_000, options=CONTINUOUS),
-            spread(
-                *("tutorial", "MADDPG, the tutorial's settings", "maddpg", 500_000),
-                settings={"gamma": 0.99, "tau": 0.005, "action_noise": 0.05, "team_reward": "sum"},
-                options=CONTINUOUS,
-            ),
-            tuned(
-                "maddpg-tuned", "maddpg", "simple_spread", "", title="MADDPG, tuned", scored_on=MPE
-            ),
-            tuned(
-                "mappo-tuned",
-                "ppo",
-                "simple_spread",
-                "about -7.5 (reference)",
-                title="MAPPO, tuned",
-                scored_on=MPE,
-            ),
+        ],
+    ),
+    "Teams' settings on other tasks": (
+        "Nothing was tuned on these. Six agents are scored on mpe2.",
+        [
+            spread("maddpg-six", "MADDPG, six agents", 200_000, "-37 at random", **SIX),
+            tuned_spread("mappo-six", "MAPPO, six agents", "ppo", steps=2_000_000, **SIX),
+            Task("ddpg-pendulum", "MADDPG, Pendulum-v1", "maddpg", "Pendulum-v1", 100_000),
+            Task("ddpg-cartpole", "MADDPG, CartPole-v1", "maddpg", "CartPole-v1", 100_000),
+        ],
+    ),
+    "Wide batches": (
+        "The sizes of `--wide`, trained on a CPU.",
+        [
+            tuned("wide-acrobot", "ppo", "Acrobot-v1", wide=True),
+            tuned("wide-pendulum", "ppo", "Pendulum-v1", wide=True, episodes=2000),
+            tuned_spread("wide-maddpg", "simple_spread, MADDPG", "maddpg", wide=True),
         ],
     ),
 }

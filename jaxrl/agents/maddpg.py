@@ -208,7 +208,9 @@ class MADDPG(OffPolicy):
 def _actions(actor: Policy, obs: Any, key: jax.Array | None) -> tuple[jax.Array, jax.Array]:
     """The actors' actions as a critic takes them, and the outputs that they come from.
 
-    With a key, a discrete action is a straight-through Gumbel-softmax sample (Jang et al., 2017).
+    With a key, a discrete action is a straight-through Gumbel-softmax sample (Jang et al., 2017),
+    moved part of the way to a random choice. The critic's slope at one choice can point away from
+    a better one; its mean slope along the way is the true difference.
     """
     outputs, _ = actor.network.apply(actor.params, actor.encode(obs))
     distribution = actor.head(outputs, obs.mask)
@@ -217,9 +219,16 @@ def _actions(actor: Policy, obs: Any, key: jax.Array | None) -> tuple[jax.Array,
     elif key is None:
         actions = one_hot(distribution.mode(), distribution.sizes)
     else:
-        noisy = distribution.replace(logits=distribution.logits + actor.noise(key, (len(outputs),)))
-        soft = jnp.exp(noisy.log_probs())
-        actions = one_hot(noisy.mode(), noisy.sizes) + (soft - lax.stop_gradient(soft))
+        own_key, other_key, share_key = jax.random.split(key, 3)
+        own, other = (actor.noise(k, (len(outputs),)) for k in (own_key, other_key))
+        noisy = distribution.replace(logits=distribution.logits + own)
+        choices = noisy.mode(), distribution.perturbed(_DROWNING * other)
+        hard, random = (one_hot(choice, noisy.sizes) for choice in choices)
+        share, soft = (
+            jax.random.uniform(share_key, (*hard.shape[:-1], 1)),
+            jnp.exp(noisy.log_probs()),
+        )
+        actions = hard + share * (random - hard) + (soft - lax.stop_gradient(soft))
     return _blank(actions, _real(actor.spec, obs)), outputs
 
 

@@ -32,7 +32,7 @@ _ACROBOT = {
     **{"num_envs": 32, "rollout_steps": 64, "minibatches": 4},
     **{"lam": 0.85, "actor_lr": 8e-3, "critic_lr": 4e-3, "entropy_coef": 0.003},
 }
-_MUJOCO = {"epochs": 10, "lam": 0.92, "actor_lr": 5e-4, "critic_lr": 1e-3}
+_MUJOCO = {"epochs": 10, "actor_lr": 5e-4, "critic_lr": 1e-3, "critic_hidden": (128, 128)}
 
 _TUNED: dict[str, dict[str, Tuned]] = {
     "ppo": {

@@ -31,8 +31,6 @@ def test_q_bootstraps_from_the_last_observation_unless_terminated(terminates, va
 def test_alone_it_learns_each_kind_of_observation_and_action(cue, answer):
     env = Quiz(cue=cue, answer=answer)
     agent = small_maddpg(critic_hidden=(32, 32), critic_lr=2e-3 if cue == "image" else 1e-2)
-    if answer != "box":  # keep exploring until the critic can tell the cues apart
-        agent = agent.replace(output_penalty=0.1)
     run = jaxrl.train(agent, env, KEY, steps=STEPS)
     actions = run.policy.act(env.show(np.arange(2)))
     assert actions.dtype == env.spec.action.dtype

@@ -138,7 +138,7 @@ SECTIONS: dict[str, tuple[str, list[Task]]] = {
         [
             tuned("wide-acrobot", "ppo", "Acrobot-v1", wide=True),
             tuned("wide-pendulum", "ppo", "Pendulum-v1", wide=True, episodes=2000),
-            tuned_spread("wide-maddpg", "simple_spread, MADDPG", "maddpg", wide=True),
+            tuned_spread("wide-maddpg", "simple_spread, MADDPG", "maddpg", wide=True, seeds=1),
         ],
     ),
 }

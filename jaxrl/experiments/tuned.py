@@ -33,11 +33,22 @@ _ACROBOT = {
     **{"lam": 0.85, "actor_lr": 8e-3, "critic_lr": 4e-3, "entropy_coef": 0.003},
 }
 _MUJOCO = {"epochs": 10, "actor_lr": 5e-4, "critic_lr": 1e-3, "critic_hidden": (128, 128)}
+_MINATAR = {"num_envs": 64, "epochs": 1, "actor_hidden": (64,), "critic_hidden": (64,)}
+_BREAKOUT = _MINATAR | {
+    **{"rollout_steps": 64, "minibatches": 16, "activation": "relu", "lam": 0.85},
+    **{"actor_lr": 4e-3, "critic_lr": 3e-3, "entropy_coef": 0.12},  # with less it sticks at 6
+}
+_INVADERS = _MINATAR | {
+    **{"rollout_steps": 32, "activation": "silu", "lam": 0.8},
+    **{"actor_lr": 3e-3, "entropy_coef": 0.02},
+}
 
 _TUNED: dict[str, dict[str, Tuned]] = {
     "ppo": {
         "Pendulum-v1": Tuned(_PENDULUM, {}, 100_000),
         "Acrobot-v1": Tuned(_ACROBOT, {}, 1_000_000),
+        "Breakout-MinAtar": Tuned(_BREAKOUT, {}, 10_000_000),
+        "SpaceInvaders-MinAtar": Tuned(_INVADERS, {}, 10_000_000),
         **{
             f"gymnasium:{name}-v5": Tuned(_MUJOCO, {}, 1_000_000)
             for name in ("HalfCheetah", "Hopper", "Walker2d")

@@ -11,6 +11,7 @@ import rlax
 from jaxrl.experiments.bench import GAMMA, LAM, gae_calls, time_calls
 
 SHAPES = "128x4 2048x16 128x1024 32x8192 1024x1024 128x16384 1024x8192 100000x1 16384x64"
+PARTS = ("argument", "output", "temp")
 
 
 def with_rlax(rewards: Any, values: Any, dones: Any) -> Any:
@@ -31,10 +32,14 @@ def main() -> None:
         times = details[shape] = time_calls(calls, args.rounds)
         np.testing.assert_allclose(calls["jaxrl"](), calls["RLax"](), atol=1e-3)
         us = {name: time["seconds"] * 1e6 for name, time in times.items()}
+        ours = calls["jaxrl"]
+        memory = ours.func.lower(*ours.args).compile().memory_analysis()
+        held = sum(getattr(memory, f"{part}_size_in_bytes") for part in PARTS)
         rows.append(
             {"T x B": shape}
             | {f"{name} us": value for name, value in us.items()}
             | {"spread %": harness.spread(times["jaxrl"]), "compile s": times["jaxrl"]["compile"]}
+            | {"peak MiB": held / 2**20, "eager ratio": us["NumPy loop"] / us["eager on NumPy"]}
             | {"times the floor": us["jaxrl"] / us["floor"], "ratio": us["RLax"] / us["jaxrl"]}
         )
     harness.report([*rows, harness.mean_row(rows, "times the floor", "ratio")], details, args.json)

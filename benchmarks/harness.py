@@ -114,6 +114,11 @@ def spread(time: dict[str, float]) -> float:
     return 100 * (time["slowest"] - time["fastest"]) / time["seconds"]
 
 
+def costs(time: dict[str, float]) -> dict[str, float]:
+    """The columns that follow a contender's rate."""
+    return {"spread %": spread(time), "compile s": time["compile"], "peak MiB": time["peak MiB"]}
+
+
 def mean_row(rows: list[dict[str, Any]], *names: str) -> dict[str, Any]:
     """A last row, with the geometric mean of each of these columns of ratios."""
     means = {name: statistics.geometric_mean(row[name] for row in rows) for name in names}

@@ -49,7 +49,7 @@ def main() -> None:
         for who, time in times.items():
             rate, ratio = steps / time["seconds"] / 1e3, best / time["seconds"]
             row = {"work": name, "contender": who, "k steps/s": rate, "ratio": ratio}
-            rows.append(row | {"compile s": time["compile"]})
+            rows.append(row | harness.costs(time))
     harness.report(rows, details, args.json)
 
 

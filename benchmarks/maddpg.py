@@ -44,7 +44,7 @@ def main() -> None:
             "contender": name,
             "updates/s": args.updates / t["seconds"],
             "ratio to AgileRL's best": peer / t["seconds"],
-            "compile s": t["compile"],
+            **harness.costs(t),
         }
         for name, t in times.items()
     ]

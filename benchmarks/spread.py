@@ -29,12 +29,10 @@ def main() -> None:
         if name == "IPPO" and harness.machine()["device"] == "cpu":  # as the command line runs it
             contenders["jaxrl, all cores"] = ("jaxrl_spread.py", work | {"devices": os.cpu_count()})
         times = details[name] = harness.race_processes(contenders, args.rounds)
-        rates = {f"{who} k steps/s": steps / t["seconds"] / 1e3 for who, t in times.items()}
-        compiles = {f"{who} compile s": t["compile"] for who, t in times.items()}
-        ratio = times["JaxMARL"]["seconds"] / min(
-            t["seconds"] for who, t in times.items() if "jaxrl" in who
-        )
-        rows.append({"work": name, **rates, "ratio": ratio, **compiles})
+        for who, time in times.items():
+            ratio = times["JaxMARL"]["seconds"] / time["seconds"]
+            row = {"work": name, "contender": who, "k steps/s": steps / time["seconds"] / 1e3}
+            rows.append(row | {"ratio": ratio} | harness.costs(time))
     harness.report(rows, details, args.json)
 
 

@@ -28,6 +28,7 @@ def main() -> None:
 
     def python(*words: str, path: object = None) -> None:
         env = harness.environment(path) | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+        env.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
         subprocess.run([sys.executable, *words], env=env, check=True, stdout=subprocess.DEVNULL)
 
     calls = {

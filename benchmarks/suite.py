@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 QUICK = {
     "gae": "--rounds 3",
     "ppo": "--rounds 2 --work small mid wide",
-    "maddpg": "--rounds 2",
-    "spread": "--rounds 2",
+    "maddpg": "--rounds 3",
+    "spread": "--rounds 3 --iterations 16",
     "host": "--rounds 2 --work collect",
     "interfaces": "--rounds 2 --work estimators policies replay",
     "startup": None,

@@ -44,18 +44,16 @@ def solve_window(steps: Steps, n: int, beyond: jax.Array) -> jax.Array:
     A bounded window needs no scan: log2(n) doublings of the maps cover it. The last step must cut.
     """
     steps = steps._replace(decay=jnp.broadcast_to(steps.decay, steps.offset.shape))
+
+    def ahead(tree: Any, by: int) -> Any:  # what wraps around lies beyond a cut
+        return jax.tree.map(lambda x: jnp.roll(x, -by, axis=0), tree)
+
     total, span = steps, 1
     for bit in f"{n:b}"[1:]:
-        total = total.before(jax.tree.map(partial(_ahead, by=span), total))
-        span *= 2
+        total, span = total.before(ahead(total, span)), 2 * span
         if bit == "1":
-            total = total.before(jax.tree.map(partial(_ahead, by=span), steps))
-            span += 1
-    return total.apply(_ahead(beyond, n - 1))
-
-
-def _ahead(x: jax.Array, by: int) -> jax.Array:
-    return lax.pad(x, jnp.zeros((), x.dtype), [(-by, by, 0)] + [(0, 0, 0)] * (x.ndim - 1))
+            total, span = total.before(ahead(steps, span)), span + 1
+    return total.apply(ahead(beyond, n - 1))
 
 
 def _sequential(steps: Steps) -> jax.Array:
@@ -97,7 +95,7 @@ def _blocked(steps: Steps) -> jax.Array:
     merged = columns[0]
     for step in columns[1:]:
         merged = step.before(merged)
-    ys = [_ahead(_blocked(merged), 1)]
+    ys = [jnp.pad(_blocked(merged)[1:], [(0, 1), *padding[1:]])]
     for step in columns:
         ys.append(step.apply(ys[-1]))
     return jnp.stack(ys[:0:-1], axis=1).reshape(blocks * _BLOCK, *batch)[:length]

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxrl.agents.actor_critic import ActorCritic
-from jaxrl.core.checks import as_array
+from jaxrl.core.checks import as_array, check_range
 from jaxrl.core.config import choice, count
 from jaxrl.core.errors import InputError
 from jaxrl.core.records import Metrics, Transition, as_observation
@@ -159,9 +159,10 @@ class OffPolicy(ActorCritic):
             part("action", spec.action.dtype, *spec.action.shape),
             part("reward", jnp.float32),
         )
-        discount = self.gamma
+        discount: Any = self.gamma
         if isinstance(batch.extras, dict) and "discount" in batch.extras:
-            discount = jnp.asarray(as_array("discount", batch.extras["discount"]), jnp.float32)
+            discount = as_array("discount", batch.extras["discount"]).astype(jnp.float32)
+            check_range("discount", discount, 0, 1)
             if discount.shape != size:
                 raise InputError(f"discount must have shape {size}; got {discount.shape}.")
         ends = part("terminated", bool), batch.truncated

@@ -90,9 +90,9 @@ class Replay(struct.PyTreeNode):
             last = last + more * envs
             reward = reward + ((more * discount).T * _rows(steps.reward, last).T).T
             discount = discount * (more * gamma + ~more).astype(discount.dtype)
-        ending = _rows((steps.next_obs, steps.terminated, steps.truncated), last)
-        start = _rows((steps.obs, steps.action), rows)
-        return Transition(*start, reward, *ending, {"discount": discount})
+        obs, action = _rows((steps.obs, steps.action), rows)
+        next_obs, stops, cuts = _rows((steps.next_obs, steps.terminated, steps.truncated), last)
+        return Transition(obs, action, reward, next_obs, stops, cuts, {"discount": discount})
 
 
 def _rows(tree: Any, rows: Any) -> Any:

@@ -128,3 +128,18 @@ def test_a_batch_of_the_wrong_shape_is_named(batch, message):
     agent = plain_agent()
     with pytest.raises(jaxrl.InputError, match=message):
         jax.eval_shape(lambda: agent.learn(agent.init(KEY, SPEC), batch, KEY))
+
+
+@pytest.mark.parametrize("critic", ["team", "per_agent"])
+def test_a_batchs_own_discounts_take_the_place_of_gamma(critic):
+    agent = plain_agent(critic=critic)
+    state = agent.init(KEY, SPEC)
+
+    def learnt(agent, **extras):
+        return agent.learn(state, STEPS.replace(extras=extras), KEY)[0].params
+
+    expected = learnt(agent.replace(gamma=0.25))
+    chex.assert_trees_all_close(learnt(agent, discount=[0.25] * BATCH), expected, atol=1e-6)
+    for bad, message in ([0.25], "must have shape"), ([2] * BATCH, r"must be in \[0, 1\]"):
+        with pytest.raises(jaxrl.InputError, match=f"discount {message}"):
+            learnt(agent, discount=bad)

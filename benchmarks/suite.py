@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 # script: its quick flags, or None where it is too slow for the quick mode
 QUICK = {
     "gae": "--rounds 3",
-    "ppo": "--rounds 2 --work small mid wide",
+    "ppo": "--rounds 3 --work small mid wide",
     "maddpg": "--rounds 3",
     "spread": "--rounds 3 --iterations 16",
     "host": "--rounds 2 --work collect",

@@ -125,7 +125,7 @@ SECTIONS: dict[str, tuple[str, list[Task]]] = {
         ],
     ),
     "Teams' settings on other tasks": (
-        "Nothing was tuned on these. Six agents are scored on mpe2.",
+        "The settings are those chosen for three agents. Six agents are scored on mpe2.",
         [
             spread("maddpg-six", "MADDPG, six agents", 200_000, "-37 at random", **SIX),
             tuned_spread("mappo-six", "MAPPO, six agents", "ppo", steps=2_000_000, **SIX),

@@ -51,7 +51,7 @@ def _nearest_first(offsets: jax.Array) -> jax.Array:
     def place(done: jax.Array, thing: Any) -> tuple[jax.Array, None]:
         return jnp.where(thing[0] == np.arange(count)[:, None, None], thing[1], done), None
 
-    return jax.lax.scan(place, offsets, (rank, offsets), unroll=8)[0]
+    return jax.lax.scan(place, offsets, (rank, offsets), unroll=count <= 4)[0]
 
 
 def start_moments(space: Space, team: tuple[int, ...], enabled: bool) -> Any:

@@ -16,7 +16,7 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.records import Metrics
 from jaxrl.core.spaces import Space
 from jaxrl.core.spec import EnvSpec
-from jaxrl.models.builtin import default_torso
+from jaxrl.models.conv import Conv, has_image
 from jaxrl.models.policy import Policy
 from jaxrl.models.torsos import ACTIVATIONS, MLP
 
@@ -70,6 +70,8 @@ class ActorCritic(Config):
     actor_hidden: tuple[int, ...] = sizes((64, 64), "The widths of the actor's layers.")
     critic_hidden: tuple[int, ...] = sizes((64, 64), "The widths of the critic's layers.")
     activation: str = choice("tanh", "The hidden layers' activation.", tuple(ACTIVATIONS))
+    layer_norm: bool = choice(False, "Standardise each dense layer before its activation.")
+    conv_channels: int = count(16, "An image's first convolution's width; 0 for none.", minimum=0)
     precision: str = choice("float32", "What hidden layers compute in.", ("float32", "bfloat16"))
     normalize_observations: bool = choice(True, "Standardise observations by running moments.")
     sort_sets: bool = choice(True, "Show the sets that an environment declares nearest first.")
@@ -95,7 +97,7 @@ class ActorCritic(Config):
                     )
                 self._refuse_changed(f"{role}_hidden", f"{role}_torso replaces those layers")
         if self.actor_torso is not None and self.critic_torso is not None:
-            for name in ("activation", "precision"):
+            for name in ("activation", "layer_norm", "conv_channels", "precision"):
                 self._refuse_changed(name, "both networks have torsos of their own")
         if self.actor_optimizer is not None and self.critic_optimizer is not None:
             self._refuse_changed("optimizer", "both networks have optimisers of their own")
@@ -106,6 +108,10 @@ class ActorCritic(Config):
             self._refuse_changed("shared_actors", "this environment has a single agent")
         if not spec.sets:
             self._refuse_changed("sort_sets", "this environment declares no sets")
+        if not any(
+            space is not None and has_image(space) for space in (spec.observation, spec.state)
+        ):
+            self._refuse_changed("conv_channels", "this environment has no images")
 
     def policy(self, state: Any) -> Policy:
         """The actor, standing alone."""
@@ -132,9 +138,11 @@ class ActorCritic(Config):
     def _torso(self, role: Role, space: Space) -> nn.Module:
         if (torso := getattr(self, f"{role}_torso")) is not None:
             return torso
-        return default_torso(
-            space, MLP(getattr(self, f"{role}_hidden"), self.activation, self.precision)
-        )
+        hidden = getattr(self, f"{role}_hidden")
+        mlp = MLP(hidden, self.activation, self.precision, self.layer_norm)
+        if self.conv_channels and has_image(space):
+            return Conv(mlp, self.conv_channels, self.precision)
+        return mlp
 
     def _as_seen(self, spec: EnvSpec) -> EnvSpec:
         """`spec`, checked, as the networks take it."""

@@ -7,6 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxrl.core.spaces import Box, Space, map_space
 from jaxrl.models.torsos import MLP, dense, new_layer
 
 _KERNEL = 3
@@ -19,6 +20,12 @@ def image_axis(shape: tuple[int, ...]) -> int | None:
     if not sides or max(sides) < (32 if len(shape) == 2 else 7):
         return None
     return sides.index(max(sides))
+
+
+def has_image(space: Space) -> bool:
+    """Whether any part of `space` is shaped like an image."""
+    found = map_space(lambda x: isinstance(x, Box) and image_axis(x.shape) is not None, space)
+    return any(jax.tree.leaves(found))
 
 
 class Conv(nn.Module):

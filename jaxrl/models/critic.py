@@ -10,7 +10,7 @@ from flax import struct
 from jaxrl.core.records import as_observation
 from jaxrl.core.spaces import Space
 from jaxrl.core.spec import EnvSpec
-from jaxrl.models.builtin import has_image
+from jaxrl.models.conv import has_image
 from jaxrl.models.encoding import add_moments, arranged, encode, example, start_moments
 from jaxrl.models.network import Network
 from jaxrl.models.recurrent import Past

@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core.errors import InputError
-from jaxrl.models.builtin import TORSOS
-from jaxrl.models.recurrent import Past
-from jaxrl.models.torsos import dense, new_layer
+from jaxrl.models.conv import Conv
+from jaxrl.models.recurrent import GRU, Past
+from jaxrl.models.torsos import MLP, dense, new_layer
 from jaxrl.ops.minibatch import merge_leading, split_leading
+
+TORSOS = (MLP, Conv, GRU)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,4 +106,4 @@ class Network:
 
 def _built_in(torso: nn.Module) -> bool:
     inner = getattr(torso, "torso", None)
-    return type(torso) in TORSOS.values() and (inner is None or _built_in(inner))
+    return type(torso) in TORSOS and (inner is None or _built_in(inner))

@@ -102,17 +102,29 @@ def flatten(inputs: Any) -> jax.Array:
     return jnp.concatenate(parts, axis=1)
 
 
+def _standardized(x: jax.Array) -> jax.Array:
+    """Each column of `[features, batch]` with mean 0 and variance 1."""
+    x -= x.mean(0)
+    return x * lax.rsqrt(jnp.square(x).mean(0) + 1e-5)
+
+
 class MLP(nn.Module):
-    """Dense layers over the flattened observation, computed in `precision`."""
+    """Dense layers over the flattened observation, computed in `precision`.
+
+    `layer_norm` standardises each layer before its activation (Ba et al., 2016), with no learnt
+    gain or offset.
+    """
 
     hidden: tuple[int, ...] = (64, 64)
     activation: str = "tanh"
     precision: str = "float32"
+    layer_norm: bool = False
 
     @nn.compact
     def __call__(self, inputs: Any) -> jax.Array:
         parts = [flatten(x).T.astype(self.precision) for x in jax.tree.leaves(inputs)]
         for i, width in enumerate(self.hidden):
             layer = self.param(f"layer_{i}", new_layer, sum(map(len, parts)), width, 2**0.5)
-            parts = [ACTIVATIONS[self.activation](dense(layer, *parts))]
+            x = dense(layer, *parts)
+            parts = [ACTIVATIONS[self.activation](_standardized(x) if self.layer_norm else x)]
         return jnp.concatenate(parts).T

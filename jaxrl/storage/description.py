@@ -18,13 +18,12 @@ from jaxrl.core.records import Observation, PerEnv, Transition
 from jaxrl.core.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 from jaxrl.core.spec import EnvSpec
 from jaxrl.core.static import Static
-from jaxrl.models.builtin import TORSOS
-from jaxrl.models.network import Network
+from jaxrl.models.network import TORSOS, Network
 from jaxrl.models.policy import Policy
 from jaxrl.ops.moments import Moments
 from jaxrl.ops.replay import Replay
 
-_SETTINGS = (PPO, MADDPG, EnvSpec, Box, Dict, Discrete, MultiDiscrete, Tuple, *TORSOS.values())
+_SETTINGS = (PPO, MADDPG, EnvSpec, Box, Dict, Discrete, MultiDiscrete, Tuple, *TORSOS)
 _RECORDS = (Policy, Network, Moments, Observation, PerEnv, Replay, Transition)
 _OURS: dict[str, Any] = {cls.__name__: cls for cls in (*_SETTINGS, *_RECORDS)}
 _CUSTOM = "custom:"

@@ -14,6 +14,7 @@ SHARED_CHANGES = [
     {"actor_hidden": (8,)},
     {"critic_hidden": (8,)},
     {"activation": "relu"},
+    {"layer_norm": True},
     {"precision": "bfloat16"},
     {"normalize_observations": False},
     {"shared_actors": True},
@@ -52,7 +53,7 @@ def assert_each_other_setting_matters(make, env, changes, but=()):
     fields = make().__dataclass_fields__
     static = {name for name, field in fields.items() if field.metadata["kind"] != "number"}
     missed = static - {name for change in changes for name in change} - set(but)
-    missed -= {"sort_sets"}  # it needs an environment with sets: see models/test_sets.py
+    missed -= {"sort_sets", "conv_channels"}  # they need sets and images: see the models' tests
     assert not missed, f"{missed} are not tested"
     plain = program(make())
     assert plain == program(make())

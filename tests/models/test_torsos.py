@@ -1,11 +1,12 @@
-"""The dense layer's hand-written derivative, against plain arithmetic."""
+"""Dense layers, against plain arithmetic and Flax."""
 
 import chex
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 
-from jaxrl.models.torsos import dense
+from jaxrl.models.torsos import MLP, dense
 
 
 @pytest.mark.parametrize("batch", [3, 40])
@@ -24,3 +25,15 @@ def test_dense_has_the_derivatives_of_a_product(outputs, batch):
 
     plain = derivatives(lambda layer, x: layer["kernel"] @ x + layer["bias"][:, None])
     chex.assert_trees_all_close(derivatives(dense), plain, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("bfloat16", 0.05)])
+def test_layer_norm_is_flaxs(precision, tolerance):
+    x = np.random.default_rng(0).standard_normal((20, 4), np.float32)
+    x[0] = 0  # a layer with no spread
+    mlp = MLP((8, 6), "relu", precision, layer_norm=True)
+    features, variables = mlp.init_with_output(jax.random.key(0), x)
+    norm = nn.LayerNorm(1e-5, use_bias=False, use_scale=False)
+    for layer in variables["params"].values():
+        x = nn.relu(norm.apply({}, x @ layer["kernel"].T + layer["bias"]))
+    np.testing.assert_allclose(np.float32(features), x, atol=tolerance)

@@ -7,7 +7,7 @@ import pytest
 
 import jaxrl
 from jaxrl import Box, Discrete, EnvSpec, MultiDiscrete
-from jaxrl.models.builtin import TORSOS
+from jaxrl.models.network import TORSOS
 from jaxrl.storage.description import CustomCodeError, describe, differences, rebuild
 from tests.experiments.runs import MADDPG, Own
 from tests.probes import CUES, Team
@@ -23,7 +23,7 @@ def as_json(value):
         jaxrl.PPO(max_grad_norm=None, clip=np.inf, actor_hidden=()),
         jaxrl.PPO(actor_torso=jaxrl.MLP((3,), "relu")),
         MADDPG,
-        *(torso() for torso in TORSOS.values()),
+        *(torso() for torso in TORSOS),
         *(space for space, _ in CUES.values()),
         Team().spec,
         Team(continuous=True).spec,

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.models.builtin import TORSOS
 from jaxrl.storage.policies import check_policy
 from tests.experiments.runs import Own, assert_same, fit
 from tests.probes import KEY, Quiz, Team
@@ -68,7 +67,7 @@ def test_an_export_samples_among_allowed_actions(tmp_path):
 
 
 def test_memory_is_saved_and_exported(tmp_path):
-    policy = untrained(torso=TORSOS["GRU"](torso=Own()))
+    policy = untrained(torso=jaxrl.GRU(torso=Own()))
     jaxrl.save_policy(tmp_path / "policy", policy)
     for torso in (Own(), policy.network.torso):
         assert_same(jaxrl.load_policy(tmp_path / "policy", torso=torso), policy)

@@ -43,6 +43,7 @@ class PPO(ActorCritic):
     )
     initial_std: float = number(0.6, "The first spread of Box actions, in half-ranges.", low=1e-6)
     advantage_norm: str = choice("safe", "How each rollout's advantages are normalised.", MODES)
+    min_advantage_std: float = number(0.05, "Normalise a smaller spread as if it were this.")
     normalize_rewards: bool = choice(True, "Divide rewards by the spread of discounted returns.")
     critic: str = choice(
         "central",
@@ -56,6 +57,13 @@ class PPO(ActorCritic):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._minibatch_size(self.rollout_steps, self.num_envs)
+        if not self._floors_advantages:
+            reason = "it needs normalize_rewards, and an advantage_norm that divides"
+            self._refuse_changed("min_advantage_std", reason)
+
+    @property
+    def _floors_advantages(self) -> bool:
+        return self.normalize_rewards and self.advantage_norm in ("safe", "standard")
 
     def _minibatch_size(self, steps: int, envs: int) -> int:
         if steps * envs % self.minibatches:
@@ -206,8 +214,10 @@ class PPO(ActorCritic):
         arrays = rollout.reward, value, next_value, rollout.terminated, rollout.truncated
         advantage, target = estimate(*arrays)
         alive = as_observation(rollout.obs).alive
+        # On a solved task advantages are the critic's noise. Scaled up, it would undo the policy.
+        min_std = self.min_advantage_std if self._floors_advantages else 0.0
         normalized = normalize_advantages(
-            advantage, mode=self.advantage_norm, where=alive, axis_name=axis_name
+            advantage, mode=self.advantage_norm, min_std=min_std, where=alive, axis_name=axis_name
         )
         batch = Minibatch(rollout.extras["sample"], log_prob, value, normalized, target, alive)
 

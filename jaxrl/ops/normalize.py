@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxrl.core.checks import as_array, check_range
+from jaxrl.core.checks import as_array, check_range, is_traced
 from jaxrl.core.errors import InputError, check_choice
 from jaxrl.ops.moments import mean
 from jaxrl.ops.trajectory import floats
@@ -21,6 +21,7 @@ def normalize_advantages(
     *,
     mode: str = "safe",
     eps: float = 1e-8,
+    min_std: float = 0.0,
     where: Any = None,
     axis_name: str | None = None,
 ) -> jax.Array:
@@ -31,11 +32,15 @@ def normalize_advantages(
         mode: "none"; "center" subtracts the mean; "standard" then divides by `std + eps`;
             "safe" divides by `std` only if it is at least `eps`, and clips the result to +-10.
         eps: The spread below which advantages count as constant.
+        min_std: A smaller `std` counts as this one, so that small advantages stay small.
         where: Which entries count. The others come back as 0.
         axis_name: A `shard_map` or `vmap` axis that the batch is spread over.
     """
     check_choice("mode", mode, MODES)
     check_range("eps", eps, 0, math.inf)
+    check_range("min_std", min_std, 0, math.inf)
+    if mode in ("center", "none") and not is_traced(min_std) and min_std:
+        raise InputError(f"min_std would do nothing: mode {mode!r} does not divide. Leave it out.")
     advantages = as_array("advantages", advantages)
     if not advantages.size:
         raise InputError(f"advantages must not be empty; got shape {advantages.shape}.")
@@ -44,11 +49,13 @@ def normalize_advantages(
             f"where has shape {where.shape} but advantages has shape {advantages.shape}. "
             "Give them the same shape."
         )
-    return _normalize(advantages, eps, where, mode=mode, axis_name=axis_name)
+    return _normalize(advantages, eps, min_std, where, mode=mode, axis_name=axis_name)
 
 
 @partial(jax.jit, static_argnames=("mode", "axis_name"))
-def _normalize(x: jax.Array, eps: Any, where: Any, *, mode: str, axis_name: Any) -> jax.Array:
+def _normalize(
+    x: jax.Array, eps: Any, min_std: Any, where: Any, *, mode: str, axis_name: Any
+) -> jax.Array:
     (x,) = floats(x)
     where = None if where is None else where.astype(bool)
     average = partial(mean, where=where, axis_name=axis_name)
@@ -64,6 +71,7 @@ def _normalize(x: jax.Array, eps: Any, where: Any, *, mode: str, axis_name: Any)
         size = jnp.where(spread, size, 1)
         variance = average(jnp.square(x / size))
         std = size * jnp.sqrt(jnp.where(spread, variance, 1))  # sqrt has no gradient at 0
+        std = jnp.maximum(std, jnp.asarray(min_std, x.dtype))
         if mode == "standard":
             x /= jnp.where(spread, std + eps, 1)
         else:

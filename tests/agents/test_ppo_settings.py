@@ -18,6 +18,7 @@ from tests.probes import KEY, Chain, Quiz, Team, small_ppo
 
 def test_each_number_changes_the_result():
     agent = small_ppo(clip=0.05, entropy_coef=0.01, value_clip=0.05, target_kl=0.01, epochs=4)
+    agent = agent.replace(min_advantage_std=5)
     assert_each_number_matters(agent, jaxrl.make("Pendulum-v1"), steps=128 * 3)
 
 
@@ -48,6 +49,8 @@ def test_each_other_setting_changes_the_program():
         ({"max_grad_norm": 0}, "max_grad_norm must be at least"),
         ({"gamma": 1.5}, r"gamma must be in \[0, 1\]"),
         ({"advantage_norm": "yes"}, "advantage_norm must be one of"),
+        ({"advantage_norm": "none", "min_advantage_std": 1}, "advantage_norm that divides"),
+        ({"normalize_rewards": False, "min_advantage_std": 1}, "needs normalize_rewards"),
         ({"learning_rate": 1e-3}, "no setting 'learning_rate'"),
         ({"optimizer": optax.adam(1e-3)}, "function of the learning rate"),
         ({"actor_torso": nn.Dense}, "Linen module instance"),
@@ -61,6 +64,13 @@ def test_each_other_setting_changes_the_program():
 def test_a_setting_that_cannot_apply_is_refused(settings, message):
     with pytest.raises(jaxrl.InputError, match=message):
         jaxrl.train(small_ppo(**settings), Quiz(answer="discrete"), KEY, steps=1)
+
+
+def test_the_critics_noise_is_not_scaled_up_once_a_task_is_solved():
+    metrics = jaxrl.train(small_ppo(), Chain(), KEY, steps=128 * 60).metrics
+    spread = metrics["advantage_std"]
+    assert spread[-1] < 0.05 < spread[0]
+    np.testing.assert_allclose(metrics["normalized_std"], np.minimum(spread / 0.05, 1), rtol=1e-3)
 
 
 def unit_steps(rate):

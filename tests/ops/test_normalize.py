@@ -37,6 +37,12 @@ def test_safe_does_not_magnify_a_spread_below_eps():
 
 
 @pytest.mark.parametrize("mode", ["safe", "standard"])
+def test_min_std_limits_how_far_advantages_are_magnified(mode):
+    close(normalize_advantages(X, mode=mode, min_std=1), standard(X))
+    close(normalize_advantages(X / 100, mode=mode, min_std=0.5), (X - X.mean()) / 50)
+
+
+@pytest.mark.parametrize("mode", ["safe", "standard"])
 def test_constant_advantages_give_zeros_and_finite_gradients(mode):
     for value in 0.0, 0.1, -1234.567:
         x = jnp.full(X.shape, value)
@@ -84,6 +90,8 @@ def test_half_precision_and_integers_become_float32():
         ({"mode": "std"}, "mode must be one of"),
         ({"eps": -1}, "eps must be at least 0"),
         ({"eps": "1e-8"}, "eps must hold real numbers"),
+        ({"min_std": -1}, "min_std must be at least 0"),
+        ({"min_std": 1, "mode": "center"}, "min_std would do nothing"),
         ({"where": [True]}, "where has shape"),
         ({"advantages": []}, "must not be empty"),
     ],

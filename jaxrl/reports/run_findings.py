@@ -154,6 +154,22 @@ def _stalled(episode_return: Array) -> bool:
     return bool(gain <= max(0.1 * abs(returns[0]), 0.5 * best))
 
 
+def _collapse(episode_return: Array) -> Iterator[Finding]:
+    returns = episode_return[np.isfinite(episode_return)]
+    if len(returns) < LEAST_ITERATIONS:
+        return
+    stretches, noise = binned(returns, 10), np.median(abs(np.diff(returns)))
+    gain, loss = stretches.max() - returns[0], stretches.max() - stretches[-1]
+    if loss > gain / 2 and min(gain, loss) > 4 * noise:
+        yield Finding(
+            "return_collapse",
+            f"The return rose from {returns[0]:.3g} to {stretches.max():.3g}, and fell back to "
+            f"{stretches[-1]:.3g} in the run's last tenth: the policy lost what it had learnt.",
+            "Lower actor_lr, or collect larger batches. For PPO, also try a higher "
+            "min_advantage_std.",
+        )
+
+
 def _entropy(entropy: Array, episode_return: Array) -> Iterator[Finding]:
     peak, late = entropy.max(), _last(entropy, 0.25)
     if entropy.min() >= 0:
@@ -183,6 +199,6 @@ def _saturation(saturation: Array, episode_return: Array) -> Iterator[Finding]:
 # Each check's parameters name the metrics that it reads.
 _CHECKS: dict[Any, list[str]] = {
     check: list(inspect.signature(check).parameters)
-    for check in (_drift, _td_errors, _clipping, _lag, _entropy, _saturation)
+    for check in (_drift, _td_errors, _clipping, _lag, _collapse, _entropy, _saturation)
 }
 _READ = {"actor_loss", "critic_loss", "q_mean", "updates"}.union(*_CHECKS.values())

@@ -43,7 +43,8 @@ def names(run):
         ("critic_lags", {"value_correlation": 0.2}),
         ("entropy_collapse", {"entropy": np.exp(-TIME / 5), **FLAT}),
         ("entropy_collapse", {"entropy": 0.9 - 6 * RAMP, **FLAT}),
-        ("entropy_collapse", {"episode_return": 20 + 400 * np.sin(np.pi * RAMP)}),
+        ("return_collapse", {"episode_return": 20 + 400 * np.sin(np.pi * RAMP), "entropy": 1}),
+        ("return_collapse", {"episode_return": 1.0 * ((TIME > 5) & (TIME < 100)), "entropy": 1}),
         ("saturated_actions", {"saturation": 1, "entropy": 1, **FLAT}),
         ("diverged", {"critic_loss": np.where(TIME < 150, 1, np.inf)}),
     ],
@@ -64,10 +65,16 @@ def test_a_planted_fault_is_the_only_finding(name, changes):
         {"td_error_rms": np.where(TIME == 120, 5, 0.1)},
         {"entropy": 0.9 - 6 * RAMP},  # the return rises as it falls
         {"saturation": 1},
+        {"entropy": 1, **FLAT},  # noise around a return that never rose
     ],
 )
 def test_what_healthy_runs_do_is_no_finding(changes):
     assert not any(names(metrics(seed, **changes)) for seed in range(20))
+
+
+def test_a_policy_that_froze_as_it_fell_has_both_findings():
+    found = names(metrics(episode_return=20 + 400 * np.sin(np.pi * RAMP)))
+    assert found == ["return_collapse", "entropy_collapse"]
 
 
 def test_a_short_run_is_checked_only_for_divergence():

@@ -64,6 +64,11 @@ MUJOCO = {
     "Hopper": "2383 (CleanRL), 2410 (RL Zoo)",
     "Walker2d": "2288 (CleanRL), 3479 (RL Zoo)",
 }
+CONVOLVED = {
+    **{"epochs": 3, "activation": "relu", "layer_norm": True, "conv_channels": 8},
+    **{"actor_hidden": (64,), "critic_hidden": (64,), "actor_lr": 3e-3, "critic_lr": 3e-3},
+    **{"num_envs": 64, "entropy_coef": 0.02},
+}
 ONE_STEP = {"n_step": 1}
 TUTORIAL = ONE_STEP | {"gamma": 0.99, "tau": 0.005, "action_noise": 0.05, "team_reward": "sum"}
 SIX = {"options": CONTINUOUS | {"N": 6}, "episodes": 200}
@@ -74,7 +79,8 @@ SECTIONS: dict[str, tuple[str, list[Task]]] = {
         "task); ours use gymnax's, and MuJoCo v5 with one setting for all three. CleanRL's (v4),\n"
         "and the figures read off PureJaxRL's plots, are training returns with sampled actions.\n"
         "gymnax's MinAtar has no sticky actions and ends an episode after 1,000 steps, so greedy\n"
-        "episodes there are nearly all alike.",
+        "episodes there are nearly all alike. On its 10 x 10 pixels the tuned settings use dense\n"
+        "layers alone, as gymnax's baseline does.",
         [
             tuned("cartpole", "ppo", "CartPole-v1", "500 (RL Zoo)", steps=10**5),
             tuned("pendulum", "ppo", "Pendulum-v1", "-172 (RL Zoo)", episodes=2000),
@@ -83,12 +89,20 @@ SECTIONS: dict[str, tuple[str, list[Task]]] = {
                 tuned(name.lower(), "ppo", f"{name}-MinAtar", published, episodes=100)
                 for name, published in MINATAR.items()
             ),
+            tuned(
+                *("convolved", "ppo", "Breakout-MinAtar"),
+                title="Breakout, with a convolution",
+                settings=CONVOLVED,
+                episodes=100,
+            ),
             *(
                 tuned(name.lower(), "ppo", f"gymnasium:{name}-v5", published, episodes=30)
                 for name, published in MUJOCO.items()
             ),
             tuned(
-                "memory", "ppo", "MemoryChain-bsuite", "1 at best", title="MemoryChain, length 10"
+                *("memory", "ppo", "MemoryChain-bsuite", "1 at best"),
+                title="MemoryChain, length 10",
+                seeds=10,
             ),
             Task(
                 *("no-memory", "The same without memory", "ppo", "MemoryChain-bsuite", 10**6, "0"),

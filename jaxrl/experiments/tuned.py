@@ -33,14 +33,14 @@ _ACROBOT = {
     **{"lam": 0.85, "actor_lr": 8e-3, "critic_lr": 4e-3, "entropy_coef": 0.003},
 }
 _MUJOCO = {"epochs": 10, "actor_lr": 5e-4, "critic_lr": 1e-3, "critic_hidden": (128, 128)}
-_MINATAR = {"num_envs": 64, "epochs": 1, "actor_hidden": (64,), "critic_hidden": (64,)}
-_BREAKOUT = _MINATAR | {
-    **{"rollout_steps": 64, "minibatches": 16, "activation": "relu", "lam": 0.85},
-    **{"actor_lr": 4e-3, "critic_lr": 3e-3, "entropy_coef": 0.12},  # with less it sticks at 6
+_MINATAR = {
+    **{"epochs": 3, "activation": "relu", "layer_norm": True, "conv_channels": 0},
+    **{"actor_lr": 3e-3, "critic_lr": 3e-3},
 }
+_BREAKOUT = _MINATAR | {"num_envs": 64, "entropy_coef": 0.02, "anneal_to": 0.3}
 _INVADERS = _MINATAR | {
-    **{"rollout_steps": 32, "activation": "silu", "lam": 0.8},
-    **{"actor_lr": 3e-3, "entropy_coef": 0.02},
+    **{"actor_hidden": (128, 128), "critic_hidden": (128, 128)},
+    **{"num_envs": 128, "rollout_steps": 64, "lam": 0.8, "entropy_coef": 0.015},
 }
 
 _TUNED: dict[str, dict[str, Tuned]] = {

@@ -22,7 +22,7 @@ Written by `python benchmarks/results.py`, which can be stopped and continued. E
 policy plays fresh episodes with greedy actions. A score is the mean over seeds, followed by the
 lowest and highest seed. The seeds were not used for tuning. A team's return is per agent: the
 episode's sum, averaged over agents. Minutes are the mean for a seed; seeds share one compilation.
-Settings are those that differ from the defaults; the command line supplies the tuned ones.
+Settings are those that differ from the defaults; the command line supplies those of `jaxrl.tuned`.
 Findings are those of `diagnose_run`, with the number of seeds.
 """
 

@@ -64,6 +64,7 @@ MUJOCO = {
     "Hopper": "2383 (CleanRL), 2410 (RL Zoo)",
     "Walker2d": "2288 (CleanRL), 3479 (RL Zoo)",
 }
+SHORT = {"num_envs": 8, "epochs": 6, "actor_lr": 6e-4}  # the defaults need a longer run to be sure
 CONVOLVED = {
     **{"epochs": 3, "activation": "relu", "layer_norm": True, "conv_channels": 8},
     **{"actor_hidden": (64,), "critic_hidden": (64,), "actor_lr": 3e-3, "critic_lr": 3e-3},
@@ -82,7 +83,7 @@ SECTIONS: dict[str, tuple[str, list[Task]]] = {
         "episodes there are nearly all alike. On its 10 x 10 pixels the tuned settings use dense\n"
         "layers alone, as gymnax's baseline does.",
         [
-            tuned("cartpole", "ppo", "CartPole-v1", "500 (RL Zoo)", steps=10**5),
+            Task("cartpole", "CartPole-v1", "ppo", "CartPole-v1", 10**5, "500 (RL Zoo)", SHORT),
             tuned("pendulum", "ppo", "Pendulum-v1", "-172 (RL Zoo)", episodes=2000),
             tuned("acrobot", "ppo", "Acrobot-v1", "-73.5 (RL Zoo)", episodes=2000),
             *(

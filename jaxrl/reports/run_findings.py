@@ -158,7 +158,8 @@ def _collapse(episode_return: Array) -> Iterator[Finding]:
     returns = episode_return[np.isfinite(episode_return)]
     if len(returns) < LEAST_ITERATIONS:
         return
-    stretches, noise = binned(returns, 10), np.median(abs(np.diff(returns)))
+    # Not a median, which is 0 where most episodes score alike and a few are lucky.
+    stretches, noise = binned(returns, 10), np.sqrt(np.mean(np.square(np.diff(returns))))
     gain, loss = stretches.max() - returns[0], stretches.max() - stretches[-1]
     if loss > gain / 2 and min(gain, loss) > 4 * noise:
         yield Finding(

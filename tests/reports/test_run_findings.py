@@ -77,6 +77,10 @@ def test_a_policy_that_froze_as_it_fell_has_both_findings():
     assert found == ["return_collapse", "entropy_collapse"]
 
 
+def test_a_few_lucky_episodes_are_no_collapse():
+    assert not names({"episode_return": np.where(np.isin(TIME, [3, 9, 11]), -300, -500)[:48]})
+
+
 def test_a_short_run_is_checked_only_for_divergence():
     assert names({"clip_fraction": [0.9] * 5}) == names({"clip_fraction": []}) == []
     (finding,) = jaxrl.diagnose_run({"entropy": [1, 1, np.nan], "critic_loss": [1, np.nan, np.nan]})

@@ -11,6 +11,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from jaxrl.core.checks import as_count
 from jaxrl.core.errors import InputError
 from jaxrl.core.spaces import ArraySpace, Box, Discrete, MultiDiscrete, Space, as_space, map_space
 
@@ -28,6 +29,7 @@ class EnvSpec:
         members: Each agent's own (observation, action) spaces where they differ; see `of_team`.
         sets: The runs of a flat observation that list interchangeable things by their offsets from
             the agent, each as (start, count, width). Networks get each run nearest first.
+        time_limit: The most steps in an episode, if known. The environment enforces it.
     """
 
     observation: Space
@@ -38,6 +40,7 @@ class EnvSpec:
     cooperative: bool = False
     members: tuple[tuple[Space, ArraySpace], ...] = ()
     sets: tuple[tuple[int, int, int], ...] = ()
+    time_limit: int | None = None
 
     def __post_init__(self) -> None:
         names = self.agents
@@ -49,6 +52,7 @@ class EnvSpec:
             agents=tuple(self.agents),
             state=None if self.state is None else as_space(self.state),
             sets=_as_sets(self.sets, as_space(self.observation)),
+            time_limit=None if self.time_limit is None else as_count("time_limit", self.time_limit),
         )
 
     @classmethod

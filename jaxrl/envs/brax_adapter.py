@@ -62,7 +62,9 @@ def from_brax(env: Any, *, episode_length: int | None = None) -> BraxEnv:
     length = as_count("episode_length", own_length if episode_length is None else episode_length)
     obs = as_observation(_observation(jax.eval_shape(env.reset, jax.random.key(0)).obs))
     state = None if obs.state is None else _space(obs.state)
-    spec = EnvSpec(_space(obs.value), Box(-1, 1, (env.action_size,)), state=state)
+    spec = EnvSpec(
+        _space(obs.value), Box(-1, 1, (env.action_size,)), state=state, time_limit=length
+    )
     return BraxEnv(Static(env), spec, length)
 
 

@@ -1,28 +1,39 @@
 """gymnax environments behind our protocol."""
 
-from typing import Any
+import dataclasses
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-from flax import struct
 
 from jaxrl.core.checks import is_traced
 from jaxrl.core.errors import InputError
 from jaxrl.core.records import TimeStep
 from jaxrl.core.spec import EnvSpec
 from jaxrl.core.static import Static
+from jaxrl.envs.time_limit import as_time_limit
 
 # The step counter and its limit, as gymnax before 1.0 and Craftax name them.
 _CLOCKS = (("time", "max_steps_in_episode"), ("timestep", "max_timesteps"))
 
 
-class GymnaxEnv(struct.PyTreeNode):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class GymnaxEnv:
     """A gymnax environment. Its `params` are leaves, so a new value does not recompile."""
 
     params: Any
-    env: Static = struct.field(pytree_node=False)
-    spec: EnvSpec = struct.field(pytree_node=False)
-    name: str | None = struct.field(pytree_node=False, default=None)
+    env: Static = dataclasses.field(metadata={"static": True})
+    spec: EnvSpec = dataclasses.field(metadata={"static": True})
+    name: str | None = dataclasses.field(default=None, metadata={"static": True})
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with `changes` to its fields. The spec's time limit follows new `params`."""
+        new = dataclasses.replace(self, **changes)
+        if (limit := _limit(new.params)) is _limit(self.params):
+            return new
+        spec = dataclasses.replace(new.spec, time_limit=as_time_limit(limit))
+        return dataclasses.replace(new, spec=spec)
 
     def reset(self, key: jax.Array) -> tuple[Any, Any]:
         """The state and observation that start an episode."""
@@ -93,4 +104,10 @@ def from_gymnax(env: Any, params: Any = None) -> GymnaxEnv:
         action = env.action_space(params)
         if is_traced(list(vars(action).values())):
             raise InputError("params that set the action space cannot be traced. Keep them fixed.")
-        return GymnaxEnv(params, Static(env), EnvSpec(env.observation_space(known), action))
+        limit = as_time_limit(_limit(params))
+        spec = EnvSpec(env.observation_space(known), action, time_limit=limit)
+        return GymnaxEnv(params, Static(env), spec)
+
+
+def _limit(params: object) -> object:
+    return next((getattr(params, name) for _, name in _CLOCKS if hasattr(params, name)), None)

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from flax import struct
 
 from jaxrl.core.checks import as_array, is_traced
 from jaxrl.core.errors import InputError, nearest
@@ -18,10 +17,12 @@ HOST_PREFIXES = ("gymnasium:", "pettingzoo:")
 _SPREAD = "simple_spread"
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
 class NamedGymnaxEnv(GymnaxEnv):
     """A gymnax environment that remembers its constructor's arguments."""
 
-    arguments: Static = struct.field(pytree_node=False, default=Static({}))
+    arguments: Static = dataclasses.field(kw_only=True, metadata={"static": True})
 
 
 def make(name: str, /, **options: Any) -> Any:

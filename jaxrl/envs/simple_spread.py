@@ -43,6 +43,7 @@ class SimpleSpread(Config):
             agents=tuple(f"agent_{i}" for i in range(self.N)),
             cooperative=True,
             sets=observed_sets(self.N),
+            time_limit=self.max_cycles,
         )
 
     def reset(self, key: jax.Array) -> tuple[World, jax.Array]:

@@ -29,7 +29,8 @@ def test_it_matches_mpe2_step_for_step(n, continuous):
     ours, theirs = jaxrl.make("simple_spread", **options), simple_spread_v4.parallel_env(**options)
     names, rng, collisions = theirs.possible_agents, np.random.default_rng(n), 0
     spaces = {name: (theirs.observation_space(name), theirs.action_space(name)) for name in names}
-    assert ours.spec == jaxrl.EnvSpec.of_team(spaces, cooperative=True, sets=ours.spec.sets)
+    more = {"cooperative": True, "sets": ours.spec.sets, "time_limit": 20}
+    assert ours.spec == jaxrl.EnvSpec.of_team(spaces, **more)
     for seed, room in enumerate([1, 0.3, 0.2, 0.1]):
         theirs.reset(seed=seed)
         for agent in theirs.unwrapped.world.agents:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
+import gymnasium
 import jax
 import numpy as np
 
@@ -18,7 +19,9 @@ from jaxrl.core.spaces import Box, Dict, Space, as_space
 from jaxrl.core.spec import EnvSpec, flat_size
 from jaxrl.envs.host.batch import Batch, GymnasiumBatch, Layout, PettingZooBatch, info_mask
 from jaxrl.envs.host.workers import Workers
+from jaxrl.envs.host.wrappers import wrappers
 from jaxrl.envs.simple_spread import observed_sets
+from jaxrl.envs.time_limit import as_time_limit
 
 _SPREAD = "mpe2.simple_spread.simple_spread"
 _COOPERATIVE = {  # modules that define such environments
@@ -80,7 +83,8 @@ def from_gymnasium(make_one_env: Callable[..., Any], *, workers: int = 0) -> Hos
         if hasattr(env, "single_action_space"):
             raise InputError("make_one_env must make one copy, not a vector: jaxrl batches them.")
         _require(env, "Gymnasium", "observation_space", "action_space", "reset", "step")
-        spec = EnvSpec(*_spaces(env.observation_space, env.action_space))
+        spaces = _spaces(env.observation_space, env.action_space)
+        spec = EnvSpec(*spaces, time_limit=_max_episode_steps(env))
         obs, info = _reset(env)
         return HostEnv(spec, make_one_env, _layout(spec, [env.action_space], [obs, info]), workers)
 
@@ -111,7 +115,7 @@ def from_pettingzoo(
         spaces = {str(n): _spaces(env.observation_space(n), env.action_space(n)) for n in names}
         if not names or len(spaces) < len(names):
             raise InputError(f"possible_agents must be one or more distinct names; got {names}.")
-        spec = EnvSpec.of_team(spaces, cooperative=bool(cooperative))
+        spec = EnvSpec.of_team(spaces, cooperative=bool(cooperative), time_limit=_max_cycles(env))
         if module == _SPREAD and getattr(spec.observation, "shape", ()) == (6 * len(names),):
             spec = dataclasses.replace(spec, sets=observed_sets(len(names)))
         obs, infos = _reset(env)
@@ -155,6 +159,18 @@ def _spaces(observation: Any, action: Any) -> tuple[Space, Any]:
         rest = without_mask(entries)
         observation = Dict(rest) if isinstance(rest, dict) else rest
     return as_space(observation), action
+
+
+def _max_episode_steps(env: gymnasium.Env) -> int | None:
+    """Read from the wrappers, since an environment that was never registered has no spec."""
+    clocks = [layer for layer in wrappers(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)]
+    return as_time_limit(min((clock._max_episode_steps for clock in clocks), default=None))
+
+
+def _max_cycles(env: object) -> int | None:
+    game = getattr(env, "unwrapped", env)
+    simulator = getattr(game, "env", None)  # where Pursuit, Multiwalker and Pong keep theirs
+    return as_time_limit(getattr(game, "max_cycles", getattr(simulator, "max_cycles", None)))
 
 
 def _state_space(env: Any, observations: list[Any]) -> Space | None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 import flax.linen as nn
 import jax
@@ -16,19 +16,20 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.records import Metrics
 from jaxrl.core.spaces import Space
 from jaxrl.core.spec import EnvSpec
-from jaxrl.models.conv import Conv, has_image
+from jaxrl.models.conv import Conv
+from jaxrl.models.images import LAYOUTS, has_image
 from jaxrl.models.policy import Policy
-from jaxrl.models.torsos import ACTIVATIONS, MLP
+from jaxrl.models.torsos import ACTIVATIONS, MLP, PRECISIONS
 
-Optimizer = Callable[[Any], optax.GradientTransformation]
-Role = Literal["actor", "critic"]
+type Optimizer = Callable[[Any], optax.GradientTransformation]
+type Role = Literal["actor", "critic"]
 ROLES: tuple[Role, Role] = ("actor", "critic")
-State = TypeVar("State", bound="ActorCriticState")
 
 
 def adam(learning_rate: Any) -> optax.GradientTransformation:
     """Adam, run over one flat vector: a few kernels instead of a few for each array."""
-    return optax.flatten(optax.adam(learning_rate, eps=1e-5))
+    # eps_root keeps the root differentiable for a weight whose gradient is 0.
+    return optax.flatten(optax.adam(learning_rate, eps=1e-5, eps_root=1e-20))
 
 
 class ActorCriticState(struct.PyTreeNode):
@@ -72,8 +73,15 @@ class ActorCritic(Config):
     activation: str = choice("tanh", "The hidden layers' activation.", tuple(ACTIVATIONS))
     layer_norm: bool = choice(False, "Standardise each dense layer before its activation.")
     conv_channels: int = count(16, "An image's first convolution's width; 0 for none.", minimum=0)
-    precision: str = choice("float32", "What hidden layers compute in.", ("float32", "bfloat16"))
+    image_layout: str = choice("auto", "Where an image's channels are.", LAYOUTS)
+    precision: str = choice("float32", "What hidden layers compute in.", tuple(PRECISIONS))
     normalize_observations: bool = choice(True, "Standardise observations by running moments.")
+    normalize_rewards: bool = choice(True, "Learn values in units of their standard deviation.")
+    team_reward: str = choice(
+        "mean",
+        "What a cooperative team's agents maximise: the mean or sum of all rewards, or their own.",
+        ("mean", "sum", "own"),
+    )
     sort_sets: bool = choice(True, "Show the sets that an environment declares nearest first.")
     shared_actors: bool | None = choice(
         None,
@@ -97,7 +105,7 @@ class ActorCritic(Config):
                     )
                 self._refuse_changed(f"{role}_hidden", f"{role}_torso replaces those layers")
         if self.actor_torso is not None and self.critic_torso is not None:
-            for name in ("activation", "layer_norm", "conv_channels", "precision"):
+            for name in ("activation", "layer_norm", "conv_channels", "image_layout", "precision"):
                 self._refuse_changed(name, "both networks have torsos of their own")
         if self.actor_optimizer is not None and self.critic_optimizer is not None:
             self._refuse_changed("optimizer", "both networks have optimisers of their own")
@@ -108,10 +116,20 @@ class ActorCritic(Config):
             self._refuse_changed("shared_actors", "this environment has a single agent")
         if not spec.sets:
             self._refuse_changed("sort_sets", "this environment declares no sets")
-        if not any(
-            space is not None and has_image(space) for space in (spec.observation, spec.state)
-        ):
-            self._refuse_changed("conv_channels", "this environment has no images")
+        if not self._may_pool_rewards(spec):
+            self._refuse_changed("team_reward", "this environment has no cooperative team")
+        spaces = [space for space in (spec.observation, spec.state) if space is not None]
+        if not any(has_image(space, self.image_layout) for space in spaces):
+            for name in ("conv_channels", "image_layout"):
+                self._refuse_changed(name, "this environment has no images")
+        if not self.conv_channels:
+            self._refuse_changed("image_layout", "conv_channels=0 leaves out the convolutions")
+
+    def _may_pool_rewards(self, spec: EnvSpec) -> bool:
+        return bool(spec.agents) and spec.cooperative
+
+    def _pools_rewards(self, spec: EnvSpec) -> bool:
+        return self._may_pool_rewards(spec) and self.team_reward != "own"
 
     def policy(self, state: Any) -> Policy:
         """The actor, standing alone."""
@@ -140,8 +158,8 @@ class ActorCritic(Config):
             return torso
         hidden = getattr(self, f"{role}_hidden")
         mlp = MLP(hidden, self.activation, self.precision, self.layer_norm)
-        if self.conv_channels and has_image(space):
-            return Conv(mlp, self.conv_channels, self.precision)
+        if self.conv_channels and has_image(space, self.image_layout):
+            return Conv(mlp, self.conv_channels, self.precision, self.image_layout, pad=True)
         return mlp
 
     def _as_seen(self, spec: EnvSpec) -> EnvSpec:
@@ -154,10 +172,6 @@ class ActorCritic(Config):
         return Policy.create(
             key, spec, torso, normalize=self.normalize_observations, shared=shared, **more
         )
-
-    def _activation_bytes(self, spec: EnvSpec) -> int:
-        """A low estimate of what a gradient keeps for each step of its batch."""
-        return 4 * (max(len(spec.agents), 1) * sum(self.actor_hidden) + sum(self.critic_hidden))
 
     def _shares_actors(self, spec: EnvSpec) -> bool:
         if self.shared_actors is None:
@@ -175,14 +189,15 @@ class ActorCritic(Config):
     def _opt_states(self, params: dict[str, Any]) -> dict[str, Any]:
         return {role: self._optimizer(role).init(params[role]) for role in ROLES}
 
-    def _descend(
+    def _descend[State: ActorCriticState](
         self, role: Role, state: State, grads: Any, progress: Any, **extra: Any
     ) -> tuple[State, jax.Array]:
         """The state after a step of one network, and its gradient's norm before clipping.
 
         `extra` has the loss's `value` and `value_fn`, which line searches need.
         """
-        norm = jnp.linalg.norm(jnp.concatenate([g.ravel() for g in jax.tree.leaves(grads)]))
+        flat = jnp.concatenate([g.ravel() for g in jax.tree.leaves(grads)])
+        norm = jnp.sqrt(jnp.square(flat).sum() + 1e-30)  # a root has no gradient at 0
         clipped, params = grads, state.params[role]
         if self.max_grad_norm is not None:
             clipped = optax.tree.scale(jnp.minimum(1, self.max_grad_norm / (norm + 1e-12)), grads)

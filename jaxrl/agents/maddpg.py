@@ -17,6 +17,7 @@ from jaxrl.core.spec import EnvSpec
 from jaxrl.models.critic import ActionCritic, View
 from jaxrl.models.encoding import from_action
 from jaxrl.models.policy import Policy
+from jaxrl.ops.cooperation import filled_in, pooled
 from jaxrl.ops.distributions import Categorical, one_hot
 from jaxrl.ops.moments import across, mean, weighted_by_presence
 from jaxrl.ops.replay import Replay
@@ -32,18 +33,22 @@ class MADDPGState(ActorCriticState):
     Attributes:
         targets: The target networks' parameters, by role.
         replay: The replay, unless it is in host memory.
+        spare_steps: Steps not yet learnt from, if `update_every` does not divide an iteration's.
         started: Whether `learn` has run. Until then, `act` is uniformly random.
     """
 
     targets: dict[str, Any]
     replay: Replay | None
+    spare_steps: jax.Array | None
     started: jax.Array
 
 
 class MADDPG(OffPolicy):
     """Actors that see their own observations, and critics that see all observations and actions."""
 
-    gamma: float = 0.9
+    gamma: float | None = number(  # type: ignore[assignment]
+        None, "Discount factor. None: 1 - 5 / the time limit, within [0.8, 0.99].", high=1
+    )
     actor_lr: float = 2e-3
     critic_lr: float = 3e-3
     critic_hidden: tuple[int, ...] = (128, 128)
@@ -58,29 +63,31 @@ class MADDPG(OffPolicy):
         "One critic for the team, or one for each agent. None: team if known to be cooperative.",
         (None, "team", "per_agent"),
     )
-    team_reward: str = choice("mean", "What a team critic makes of the rewards.", ("mean", "sum"))
 
     def init(self, key: jax.Array, spec: EnvSpec) -> MADDPGState:
         """The state of an untrained agent."""
         spec = self._as_seen(spec)
         actor_key, critic_key = jax.random.split(key)
         actor = self._new_actor(actor_key, spec, squash=spec.continuous)
-        view = View.create(spec, True, self.normalize_observations)
-        critic = ActionCritic.create(
-            critic_key, view, self._torso("critic", view.space), self._per_agent(spec)
-        )
+        view = View.create(spec, True, self.normalize_observations, self.image_layout)
+        torso, per_agent = self._torso("critic", view.space), self._per_agent(spec)
+        critic = ActionCritic.create(critic_key, view, torso, per_agent, self.normalize_rewards)
         if actor.network.memory_size or critic.network.memory_size:
             raise InputError("MADDPG replays single steps, so a torso cannot have memory. Use PPO.")
         params = {"actor": actor.params, "critic": critic.params}
         targets, replay = jax.tree.map(jnp.copy, params), self._new_replay(spec)
+        opt_states, started = self._opt_states(params), jnp.bool_(False)
         return MADDPGState(
-            actor, critic, self._opt_states(params), targets, replay, jnp.bool_(False)
+            actor, critic, opt_states, targets, replay, self._no_spare_steps(), started
         )
 
     def _per_agent(self, spec: EnvSpec) -> bool:
         if self.critic is None:
-            return bool(spec.agents) and not spec.cooperative
+            return bool(spec.agents) and not self._pools_rewards(spec)
         return self.critic == "per_agent"
+
+    def _may_pool_rewards(self, spec: EnvSpec) -> bool:
+        return super()._may_pool_rewards(spec) or self.critic == "team"
 
     def check(self, spec: EnvSpec) -> None:
         """Refuse an environment without bounds on its actions, and settings that cannot apply."""
@@ -92,8 +99,8 @@ class MADDPG(OffPolicy):
             )
         if not spec.agents:
             self._refuse_changed("critic", "this environment has a single agent")
-        if self._per_agent(spec) or not spec.agents:
-            self._refuse_changed("team_reward", "only a team critic pools rewards")
+        if self.critic == "team" and self.team_reward == "own":
+            raise InputError("team_reward='own' needs a critic for each agent; got critic='team'.")
 
     def policy(self, state: MADDPGState) -> Policy:
         """The actors, standing alone. Given a key, they sample their actions."""
@@ -146,19 +153,28 @@ class MADDPG(OffPolicy):
         per_agent = bool(state.critic.network.agents)
         counted = obs.alive if per_agent else None
 
-        reward, terminated = batch.reward, batch.terminated
-        if spec.agents and not per_agent:
-            reward = reward if obs.alive is None else jnp.where(obs.alive, reward, 0)
-            reward, terminated = getattr(reward, self.team_reward)(1), terminated.all(1)
+        if self._pools_rewards(spec):
+            batch = pooled(batch, self.team_reward)
+        reward, terminated, gamma = batch.reward, batch.terminated, batch.extras["discount"]
+        if per_agent:
+            gamma = gamma[:, None]
+        elif spec.agents:
+            reward, terminated = reward[:, 0], terminated[:, 0]
+        critic = state.critic.rescale(reward, gamma * ~terminated, counted, axis_name)
+        state = state.replace(critic=critic)
+
         target = state.with_params(state.targets)
         next_actions, _ = _actions(target.actor, next_obs, None)
         next_q = target.critic.apply(target.critic.view.encode(next_obs), next_actions)
-        y = td_target(reward.T, next_q.T, terminated.T, batch.extras["discount"]).T
+        if per_agent and self._pools_rewards(spec):
+            next_q = filled_in(next_q, next_obs.alive)
+        y = td_target(reward, next_q, terminated, gamma)
 
         def critic_loss(params: Any) -> Any:
             q = state.critic.replace(params=params).apply(seen, taken)
             terms = {
-                "critic_loss": (q - y) ** 2,
+                "critic_loss": critic.normalize(q - y) ** 2,
+                "td_error_rms": (q - y) ** 2,
                 "q_mean": q,
                 "target_mean": y,
                 "reward_rms": reward**2,
@@ -171,11 +187,10 @@ class MADDPG(OffPolicy):
         def actor_loss(params: Any) -> Any:
             actions, outputs = _actions(state.actor.replace(params=params), obs, key)
             if per_agent:
-                own = jnp.eye(len(spec.agents), dtype=bool)[..., None]
+                own = jnp.eye(len(spec.agents), dtype=bool)[None, :, :, None]
                 actions = jnp.where(own, actions[:, None], taken[:, None])
-            loss = weighted_by_presence(
-                -mean(state.critic.apply(seen, actions), counted), counted, axis_name
-            )
+            q = state.critic.normalize(state.critic.apply(seen, actions))
+            loss = weighted_by_presence(-mean(q, counted), counted, axis_name)
             # The penalty keeps outputs where tanh and softmax still have a gradient.
             extent = mean(outputs**2, real), mean((jnp.abs(outputs) > _SATURATED) * 1.0, real)
             size, saturation = weighted_by_presence(extent, real, axis_name)
@@ -185,7 +200,7 @@ class MADDPG(OffPolicy):
         targets = optax.incremental_update(state.params, state.targets, self.tau)
         metrics |= actor_metrics | {
             "td_error_mean": metrics["target_mean"] - metrics["q_mean"],
-            "td_error_rms": jnp.sqrt(metrics["critic_loss"]),
+            "td_error_rms": jnp.sqrt(metrics["td_error_rms"]),
             "reward_rms": jnp.sqrt(metrics["reward_rms"]),
         }
         return state.replace(targets=targets, started=jnp.bool_(True)), metrics
@@ -239,5 +254,5 @@ def _blank(actions: jax.Array, real: Any) -> jax.Array:
 def _real(spec: EnvSpec, obs: Any) -> Any:
     """Which entries of a batch's actions are neither padding nor an absent agent's; None if all."""
     if obs.alive is None:
-        return None if spec.action_used is None else jnp.asarray(spec.action_used)
-    return obs.alive[..., None] & (True if spec.action_used is None else spec.action_used)
+        return None if spec.action_used is None else jnp.asarray(spec.action_used)[None]
+    return obs.alive[..., None] & (True if spec.action_used is None else spec.action_used[None])

@@ -1,6 +1,5 @@
 """Turning an agent's `learn`, which takes one batch, into an `update` through replay."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,11 +7,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import ArrayLike
 
-from jaxrl.agents.actor_critic import ActorCritic
+from jaxrl.agents.actor_critic import ActorCritic, ActorCriticState
+from jaxrl.agents.footprint import gradient_bytes
 from jaxrl.core.checks import as_array, check_range
 from jaxrl.core.config import choice, count
 from jaxrl.core.errors import InputError
+from jaxrl.core.memory import nbytes
 from jaxrl.core.records import Metrics, Transition, as_observation
 from jaxrl.core.spaces import map_space
 from jaxrl.core.spec import EnvSpec
@@ -22,7 +24,7 @@ from jaxrl.ops.rows import scan
 
 
 class OffPolicy(ActorCritic):
-    """An agent that learns from replayed steps. Its state has a `replay`."""
+    """An agent that learns from replayed steps. Its state has a `replay` and `spare_steps`."""
 
     num_envs: int = 32
     rollout_steps: int = 50
@@ -35,8 +37,11 @@ class OffPolicy(ActorCritic):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.n_step > self.rollout_steps:
-            self._refuse_changed("n_step", f"targets end with a rollout of {self.rollout_steps}")
+        if self.n_step > self.slots:
+            raise InputError(
+                f"n_step={self.n_step} is more than the {self.slots} steps that the replay holds "
+                "of each environment. Lower it, or raise buffer_size."
+            )
         held = self.slots * self.num_envs
         if self.warmup_steps > held:
             raise InputError(
@@ -49,15 +54,21 @@ class OffPolicy(ActorCritic):
         """The steps of each copy that the replay holds."""
         return -(-self.buffer_size // (self.num_envs * self.rollout_steps)) * self.rollout_steps
 
-    def footprint(self, spec: EnvSpec) -> dict[str, tuple[int, str]]:
-        """The bytes that learning needs beside the rollout, and how to shrink them."""
-        step = sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(layout(spec)))
+    def discount(self, spec: EnvSpec) -> float:
+        """`gamma`, or else a horizon of a fifth of the time limit: more only adds variance."""
+        if self.gamma is not None:
+            return self.gamma
+        return 0.99 if spec.time_limit is None else min(max(1 - 5 / spec.time_limit, 0.8), 0.99)
+
+    def footprint(self, state: ActorCriticState) -> dict[str, tuple[int, str]]:
+        """The bytes that learning needs beside its networks and the rollout, and how to save them."""
+        step = nbytes(layout(state.actor.spec))
         name, advice = "replay", "Lower buffer_size, or keep it in host memory with replay='host'."
         if self.replay == "host":
             name, advice = "host replay", "Lower buffer_size."
         return {
             name: (self.slots * self.num_envs * step, advice),
-            "batch": (self.batch_size * (step + self._activation_bytes(spec)), "Lower batch_size."),
+            "batch": (self.batch_size * (step + gradient_bytes(state)), "Lower batch_size."),
         }
 
     def learn(
@@ -81,22 +92,34 @@ class OffPolicy(ActorCritic):
         replay = state.replay.add(rollout)
         shards = 1 if axis_name is None else lax.axis_size(axis_name)
         rows, keys = self.draw(key, replay.filled * rollout.reward.shape[1], shards)
-        fetch = partial(replay.take, like=rollout, n=self.n_step, gamma=self.gamma)
-        state, metrics = self.learn_each(
-            state.replace(replay=None), fetch, rows, keys, progress, self.ready(replay), axis_name
-        )
+        gamma = self.discount(state.actor.spec)
+        fetch = partial(replay.take, like=rollout, n=self.n_step, gamma=gamma)
+        state, due = self.updates_due(state.replace(replay=None), replay.filled)
+        state, metrics = self.learn_each(state, fetch, rows, keys, progress, due, axis_name)
         return state.replace(replay=replay), metrics
 
-    def ready(self, replay: Replay) -> Any:
-        """Whether the warm-up is over."""
-        return replay.filled >= -(-self.warmup_steps // self.num_envs)
+    def updates_due(self, state: Any, filled: ArrayLike) -> tuple[Any, jax.Array]:
+        """The state with an iteration's steps counted, and the gradient steps that they earn."""
+        steps, due = self.num_envs * self.rollout_steps, jnp.int32(self._most_updates)
+        if state.spare_steps is not None:
+            due, spare = jnp.divmod(state.spare_steps + steps, self.update_every)
+            state = state.replace(spare_steps=spare)
+        return state, jnp.where(filled >= -(-self.warmup_steps // self.num_envs), due, 0)
+
+    @property
+    def _most_updates(self) -> int:
+        return -(-self.num_envs * self.rollout_steps // self.update_every)
+
+    def _no_spare_steps(self) -> jax.Array | None:
+        return jnp.int32(0) if self.num_envs * self.rollout_steps % self.update_every else None
 
     def draw(self, key: jax.Array, stored: Any, shards: int = 1) -> tuple[jax.Array, jax.Array]:
         """For each of an iteration's gradient steps, a batch of rows below `stored` and a key."""
-        updates = -(-self.num_envs * self.rollout_steps // self.update_every)
+        if self.slots * self.num_envs >= 2**31:
+            raise InputError(f"buffer_size must be below 2**31; got {self.buffer_size:,}.")
         rows_key, key = jax.random.split(key)
-        rows = jax.random.randint(rows_key, (updates, self.batch_size // shards), 0, stored)
-        return rows, jax.random.split(key, updates)
+        shape = self._most_updates, self.batch_size // shards
+        return jax.random.randint(rows_key, shape, 0, stored), jax.random.split(key, shape[0])
 
     def learn_each(
         self,
@@ -105,27 +128,32 @@ class OffPolicy(ActorCritic):
         sources: Any,
         keys: jax.Array,
         progress: Any,
-        ready: Any,
+        due: jax.Array,
         axis_name: str | None = None,
     ) -> tuple[Any, Metrics]:
-        """`learn` from what `fetch` makes of each source, if `ready`; the metrics' means, or 0."""
+        """`learn` from what `fetch` makes of the first `due` sources; the metrics' means, or 0."""
 
         @jax.jit
-        def learn(state: Any, drawn: Any) -> Any:
-            source, key = drawn
+        def learn(state: Any, source: Any, key: jax.Array) -> tuple[Any, Metrics]:
             return self.learn(state, fetch(source), key, progress=progress, axis_name=axis_name)
 
-        def all_steps(state: Any) -> Any:
-            state, rows = scan(learn, state, (sources, keys))
-            return state, {**jax.tree.map(jnp.mean, rows), "updates": jnp.float32(len(keys))}
+        def step(state: Any, drawn: Any) -> tuple[Any, Metrics]:
+            index, *arguments = drawn
+            if state.spare_steps is None:  # then all are due, or none
+                return learn(state, *arguments)
+            return _only_if(index < due, lambda state: learn(state, *arguments), state)
 
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(all_steps, state)[1])
-        state, metrics = lax.cond(ready, all_steps, lambda state: (state, zeros), state)
+        def all_steps(state: Any) -> tuple[Any, Metrics]:
+            state, rows = scan(step, state, (jnp.arange(len(keys)), sources, keys))
+            updates = jnp.clip(due, 1, len(keys)).astype(jnp.float32)
+            return state, {name: x.sum(0) / updates for name, x in rows.items()} | {
+                "updates": updates
+            }
+
+        state, metrics = _only_if(due > 0, all_steps, state)
         return state, {**metrics, **self._rates(progress)}
 
     def _new_replay(self, spec: EnvSpec) -> Replay | None:
-        if self.slots * self.num_envs >= 2**31:
-            raise InputError(f"buffer_size must be below 2**31; got {self.buffer_size:,}.")
         return Replay.create(spec, self.slots, self.num_envs) if self.replay == "device" else None
 
     def _checked(self, actor: Policy, batch: Transition) -> Transition:
@@ -159,11 +187,19 @@ class OffPolicy(ActorCritic):
             part("action", spec.action.dtype, *spec.action.shape),
             part("reward", jnp.float32),
         )
-        discount: Any = self.gamma
+        discount = jnp.full(size, self.discount(spec), jnp.float32)
         if isinstance(batch.extras, dict) and "discount" in batch.extras:
             discount = as_array("discount", batch.extras["discount"]).astype(jnp.float32)
             check_range("discount", discount, 0, 1)
             if discount.shape != size:
                 raise InputError(f"discount must have shape {size}; got {discount.shape}.")
-        ends = part("terminated", bool), batch.truncated
-        return Transition(obs, action, reward, next_obs, *ends, {"discount": discount})
+        terminated = part("terminated", bool)  # a truncation bootstraps like any other step
+        return Transition(obs, action, reward, next_obs, terminated, False, {"discount": discount})
+
+
+def _only_if[State](
+    wanted: jax.Array, step: Callable[[State], tuple[State, Metrics]], state: State
+) -> tuple[State, Metrics]:
+    """`step(state)` if `wanted`, and otherwise `state` with metrics of 0."""
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, state)[1])
+    return lax.cond(wanted, step, lambda same: (same, zeros), state)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxrl.agents.actor_critic import ROLES, ActorCritic, Role
+from jaxrl.agents.footprint import gradient_bytes
 from jaxrl.agents.ppo_state import Inputs, Memory, PPOState
 from jaxrl.core.config import choice, code, count, number
 from jaxrl.core.errors import InputError
@@ -19,6 +20,7 @@ from jaxrl.core.spaces import Space
 from jaxrl.core.spec import EnvSpec
 from jaxrl.models.critic import Critic, View
 from jaxrl.models.recurrent import GRU, Past
+from jaxrl.ops.cooperation import filled_in, pooled
 from jaxrl.ops.epochs import is_extreme, run_steps
 from jaxrl.ops.losses import Minibatch, ppo_loss
 from jaxrl.ops.minibatch import merge_leading, packed, shuffled, split_leading, take
@@ -44,7 +46,6 @@ class PPO(ActorCritic):
     initial_std: float = number(0.6, "The first spread of Box actions, in half-ranges.", low=1e-6)
     advantage_norm: str = choice("safe", "How each rollout's advantages are normalised.", MODES)
     min_advantage_std: float = number(0.05, "Normalise a smaller spread as if it were this.")
-    normalize_rewards: bool = choice(True, "Divide rewards by the spread of discounted returns.")
     critic: str = choice(
         "central",
         "What the critic sees: all (MAPPO) or its agent's part (IPPO).",
@@ -100,19 +101,22 @@ class PPO(ActorCritic):
         spec = self._as_seen(spec)
         actor_key, critic_key = jax.random.split(key)
         actor = self._new_actor(actor_key, spec, std=self.initial_std)
-        view = View.create(spec, self.critic == "central", self.normalize_observations)
-        critic = Critic.create(
-            critic_key, view, self._torso("critic", view.space), actor.network.shared
-        )
+        central, shared = self.critic == "central", actor.network.shared
+        view = View.create(spec, central, self.normalize_observations, self.image_layout, shared)
+        critic = Critic.create(critic_key, view, self._torso("critic", view.space), shared)
         opt_states = self._opt_states({"actor": actor.params, "critic": critic.params})
-        scale = (
-            RewardScale.start((self.num_envs, *spec.team_shape)) if self.normalize_rewards else None
-        )
+        scale = None
+        if self.normalize_rewards:
+            scale = RewardScale.start((self.num_envs, *spec.team_shape), self._independent(spec))
         memories = [part.network.initial_memory((self.num_envs,)) for part in (actor, critic)]
         memory = PerEnv(Memory(memories[0], memories[1], jnp.ones(self.num_envs, bool)))
         return PPOState(
             actor, critic, opt_states, scale, memory if jax.tree.leaves(memories) else None
         )
+
+    def _independent(self, spec: EnvSpec) -> bool:
+        """Whether each agent has its own rewards and weights, and so its own scales."""
+        return bool(spec.agents) and not (self._pools_rewards(spec) or self._shares_actors(spec))
 
     def act_with_noise(self, state: PPOState, obs: Any, noise: Any) -> tuple[Any, jax.Array, Any]:
         """`act`, given `noise` in place of a key."""
@@ -131,17 +135,17 @@ class PPO(ActorCritic):
         """The state after a step that ended the episodes of the copies where `ended`."""
         return state.with_memory(first=ended)
 
-    def footprint(self, spec: EnvSpec) -> dict[str, tuple[int, str]]:
-        """The bytes that learning needs beside the rollout, and how to shrink them."""
+    def footprint(self, state: PPOState) -> dict[str, tuple[int, str]]:
+        """The bytes that learning needs beside its state and the rollout, and how to shrink them."""
         size = self._minibatch_size(self.rollout_steps, self.num_envs)
-        return {"minibatch": (size * self._activation_bytes(spec), "Raise minibatches.")}
+        return {"minibatch": (size * gradient_bytes(state), "Raise minibatches.")}
 
     def value(self, state: PPOState, obs: Any) -> jax.Array:
         """The critic's values for observations with any batch axes, in the rewards' own units."""
         batch = state.actor.batch_shape(obs)
         values, _ = state.critic.apply(state.critic.view.encode(merge_leading(obs, len(batch))))
-        scale = 1.0 if state.reward_scale is None else state.reward_scale.divisor
-        return split_leading(values, batch) * scale
+        values = split_leading(values, batch)
+        return values if state.reward_scale is None else state.reward_scale.to_value(values)
 
     def update(
         self,
@@ -155,12 +159,12 @@ class PPO(ActorCritic):
         """Learn from a `[time, env, ...]` rollout that this same `state` collected."""
         shape = rollout.reward.shape[:2]
         self._minibatch_size(*shape)
+        if self._pools_rewards(state.actor.spec):
+            rollout = pooled(rollout, self.team_reward)
         scale = state.reward_scale and state.reward_scale.add(rollout, self.gamma, axis_name)
         if scale is not None:
-            state, rollout = (
-                state.replace(reward_scale=scale),
-                rollout.replace(reward=rollout.reward / scale.divisor),
-            )
+            state = state.replace(reward_scale=scale)
+            rollout = rollout.replace(reward=scale.normalize(rollout, self.gamma))
         steps = merge_leading(rollout)
         inputs = state.inputs(steps.obs, steps.extras.get("first"))
         memories = None, None
@@ -178,7 +182,7 @@ class PPO(ActorCritic):
 
         order = shuffled(key, shape, self.epochs, self.minibatches, keep_time=bool(state.memory))
         state, metrics = run_steps(learn, state, order, self.target_kl, axis_name)
-        metrics["reward_scale"] = jnp.float32(1) if scale is None else scale.divisor
+        metrics["reward_scale"] = jnp.float32(1) if scale is None else scale.divisor.mean()
         # The statistics move last, so that the steps above saw the inputs that the actor acted on.
         return state.observe(steps.obs, axis_name), metrics | statistics | self._rates(progress)
 
@@ -190,17 +194,24 @@ class PPO(ActorCritic):
 
         def assess(part: Any) -> Any:
             inputs, next_obs = part
-            now = state.predict(inputs, memories)  # XLA drops the actor's share
+            now = state.predict(inputs, memories)  # XLA drops the actor's share if it is unused
             last = None if memories[1] is None else now.critic_features[-shape[1] :]
-            return (now.value, state.next_value(next_obs, now)), last
+            outputs = jax.tree.leaves(now.distribution)[0]
+            return (now.value, state.next_value(next_obs, now), outputs), last
 
         # In parts where time may be cut, so that this needs no more memory than a gradient step.
         parts = split_leading(
             (inputs, steps.next_obs), (1 if state.memory else self.minibatches, -1)
         )
         values, last = merge_leading(lax.map(assess, parts))
-        value, next_value = split_leading(values, shape)
-        acted = state.actor.head(rollout.extras["outputs"], None)
+        value, next_value, outputs = split_leading(values, shape)
+        spec, alive = state.actor.spec, as_observation(rollout.obs).alive
+        if self._pools_rewards(spec):
+            next_alive = as_observation(rollout.next_obs).alive
+            value, next_value = filled_in(value, alive), filled_in(next_value, next_alive)
+        # Less precise products round by the batch's size, and the first ratio must still be 1.
+        exact = self.precision == "float32" and self.actor_torso is None
+        acted = state.actor.head(rollout.extras["outputs"] if exact else outputs, None)
         log_prob, entropy = acted.log_prob(rollout.extras["sample"]), acted.entropy()
 
         offered = {"entropy": entropy, "rollout": rollout}
@@ -213,12 +224,17 @@ class PPO(ActorCritic):
         )
         arrays = rollout.reward, value, next_value, rollout.terminated, rollout.truncated
         advantage, target = estimate(*arrays)
-        alive = as_observation(rollout.obs).alive
         # On a solved task advantages are the critic's noise. Scaled up, it would undo the policy.
         min_std = self.min_advantage_std if self._floors_advantages else 0.0
-        normalized = normalize_advantages(
-            advantage, mode=self.advantage_norm, min_std=min_std, where=alive, axis_name=axis_name
+        normalize = partial(
+            normalize_advantages, mode=self.advantage_norm, min_std=min_std, axis_name=axis_name
         )
+        if self._independent(spec):
+            normalized = jax.vmap(lambda x, where: normalize(x, where=where), 2, 2)(
+                advantage, alive
+            )
+        else:
+            normalized = normalize(advantage, where=alive)
         batch = Minibatch(rollout.extras["sample"], log_prob, value, normalized, target, alive)
 
         reward = rollout.reward
@@ -236,7 +252,9 @@ class PPO(ActorCritic):
         )
         _, missed = mean_and_variance(target - value, alive, axis_name=axis_name)
         _, spread = mean_and_variance(target, alive, axis_name=axis_name)
-        statistics["explained_variance"] = jnp.where(spread > 0, 1 - missed / spread, 0)
+        statistics["explained_variance"] = (spread > 0) * (
+            1 - missed / jnp.where(spread > 0, spread, 1)
+        )
         return state.with_memory(critic=last), merge_leading(batch), statistics
 
     def _learn(

@@ -24,10 +24,20 @@ def as_array(name: str, value: Any) -> Any:
             value = jnp.asarray(value) if listed and is_traced(value) else np.asarray(value)
         except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if isinstance(value, np.ndarray) and _too_wide(value):
+        return value.astype(np.float64)
     # The kinds are a fast path; bfloat16 has none of its own.
     if value.dtype.kind not in "biuf" and not jnp.issubdtype(value.dtype, jnp.floating):
         raise InputError(f"{name} must hold real numbers; got dtype {value.dtype}.")
     return value
+
+
+def _too_wide(x: np.ndarray) -> bool:
+    """Whether `x` holds integers that JAX would wrap around to 32 bits."""
+    if x.dtype == object:  # Python's integers past 64 bits
+        return all(isinstance(item, numbers.Real) for item in x.flat)
+    wide = x.dtype.kind in "iu" and x.dtype.itemsize > 4
+    return wide and bool(x.min(initial=0) < -(2**31) or x.max(initial=0) >= 2**31)
 
 
 def as_count(name: str, value: Any, minimum: int = 1) -> int:

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.core.checks import as_count
+from jaxrl.core.memory import check_fits, device_memory, host_memory
 from jaxrl.experiments.timing import race, timer
 from jaxrl.ops.returns import compute_gae
-from jaxrl.training.memory import check_fits, device_memory, host_memory
 
 GAMMA, LAM = 0.99, 0.95
 _BYTES = 17  # of one step: a reward, a value and a flag in, an advantage and a return out

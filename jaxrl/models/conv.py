@@ -7,44 +7,37 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.spaces import Box, Space, map_space
-from jaxrl.models.torsos import MLP, dense, new_layer
+from jaxrl.core.errors import check_choice
+from jaxrl.models.images import LAYOUTS, image_axis
+from jaxrl.models.torsos import MLP, PRECISIONS, dense, new_layer
 
 _KERNEL = 3
 _SMALL = 12  # the side from which an image is halved
-
-
-def image_axis(shape: tuple[int, ...]) -> int | None:
-    """The first of an image's two spatial axes, or None if `shape` is too small for an image."""
-    sides = [min(shape[axis : axis + 2]) for axis in range(len(shape) - 1)]
-    if not sides or max(sides) < (32 if len(shape) == 2 else 7):
-        return None
-    return sides.index(max(sides))
-
-
-def has_image(space: Space) -> bool:
-    """Whether any part of `space` is shaped like an image."""
-    found = map_space(lambda x: isinstance(x, Box) and image_axis(x.shape) is not None, space)
-    return any(jax.tree.leaves(found))
 
 
 class Conv(nn.Module):
     """3 x 3 ReLU convolutions over each image in the observation, then `torso` over everything.
 
     Layers of stride 2 shrink a large image to under 12 pixels a side; one of stride 1 follows.
-    All axes but the two spatial ones count as channels, whether they come first or last.
+
+    Attributes:
+        layout: Where the channels are; see `image_axis`.
+        pad: Whether an even side gains a row of zeros before a stride of 2 would drop its last.
     """
 
     torso: nn.Module = MLP((128,), "relu")
     channels: int = 16
     precision: str = "float32"
+    layout: str = "auto"
+    pad: bool = False
 
     @nn.compact
     def __call__(self, inputs: Any) -> jax.Array:
-        parts = jax.tree.leaves(inputs)
+        check_choice("layout", self.layout, LAYOUTS)
+        parts, dtype = jax.tree.leaves(inputs), PRECISIONS[self.precision].dtype
         for i, x in enumerate(parts):
-            if (axis := image_axis(x.shape[1:])) is not None:
-                parts[i] = self._features(f"image_{i}", x.astype(self.precision), axis + 1)
+            if (axis := image_axis(x.shape[1:], self.layout)) is not None:
+                parts[i] = self._features(f"image_{i}", x.astype(dtype), axis + 1)
         return self.torso(parts[0] if len(parts) == 1 else parts)
 
     def _features(self, name: str, x: jax.Array, axis: int) -> jax.Array:
@@ -53,12 +46,13 @@ class Conv(nn.Module):
         stride, depth = 2, 0
         while stride > 1:
             stride = 2 if min(x.shape[1:3]) >= _SMALL else 1
+            if self.pad and stride == 2:
+                x = jnp.pad(x, [(0, 0), *((0, 1 - side % 2) for side in x.shape[1:3]), (0, 0)])
             x = _patches(x, stride)
             width = self.channels * min(depth + 1, 2)
             layer = self.param(f"{name}_layer_{depth}", new_layer, len(x), width, 2**0.5)
-            x = nn.relu(dense(layer, x.reshape(len(x), math.prod(x.shape[1:])))).reshape(
-                width, *x.shape[1:]
-            )
+            flat = x.reshape(len(x), math.prod(x.shape[1:]))
+            x = nn.relu(dense(layer, flat, precision=self.precision)).reshape(width, *x.shape[1:])
             depth += 1
         return x.reshape(math.prod(x.shape[:3]), x.shape[3]).T
 

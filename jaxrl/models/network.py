@@ -70,7 +70,9 @@ class Network:
         inputs = self._arguments(inputs, past)
 
         def one(params: Any, inputs: Any) -> Any:
-            features: Any = self.torso.apply({"params": params["torso"]}, *inputs)
+            # A user's layers too compute in float32, unless they or the user ask for less.
+            with jax.default_matmul_precision(jax.default_matmul_precision.value or "highest"):
+                features: Any = self.torso.apply({"params": params["torso"]}, *inputs)
             features = features.astype(jnp.promote_types(features.dtype, jnp.float32))
             return dense(params["head"], features.T).T, features
 

@@ -15,7 +15,15 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.records import as_observation
 from jaxrl.core.spaces import ArraySpace, map_space
 from jaxrl.core.spec import EnvSpec
-from jaxrl.models.encoding import add_moments, arranged, encode, example, start_moments, to_action
+from jaxrl.models.encoding import (
+    add_moments,
+    arranged,
+    encode,
+    example,
+    first_mean,
+    start_moments,
+    to_action,
+)
 from jaxrl.models.network import Network
 from jaxrl.models.recurrent import Past
 from jaxrl.ops.distributions import Categorical, Distribution, Gaussian
@@ -59,13 +67,17 @@ class Policy(struct.PyTreeNode):
             squash: Whether continuous actions pass through tanh, and `std` is not learnt.
         """
         network = Network(torso, spec.action_size, len(spec.agents), shared)
-        moments = start_moments(spec.observation, spec.team_shape, normalize)
+        # With shared weights, moments of each agent's own would erase what tells them apart.
+        moments = start_moments(spec.observation, () if shared else spec.team_shape, normalize)
         inputs = encode(spec.observation, moments, example(spec.observation, (1, *spec.team_shape)))
         params = network.init(key, inputs, head_scale=0.01)
         if squash:
             return cls(params, moments, spec, network, True, jnp.log(jnp.float32(std)))
         if spec.continuous:
-            params["log_std"] = jnp.full_like(params["head"]["bias"], jnp.log(std))
+            bias, aim = params["head"]["bias"], first_mean(spec.action_box)
+            aim = aim.mean(0) if aim.ndim > bias.ndim else aim  # unequal agents, shared weights
+            params["head"]["bias"] = jnp.broadcast_to(aim, bias.shape).astype(bias.dtype)
+            params["log_std"] = jnp.full_like(bias, jnp.log(std))
         return cls(params, moments, spec, network)
 
     def act(self, obs: Any, key: Any = None, mask: Any = None) -> Any:
@@ -164,7 +176,7 @@ class Policy(struct.PyTreeNode):
                 raise InputError(f"mask must have shape {outputs.shape}; got {mask.shape}.")
             outputs = jnp.where(mask, outputs, _FORBIDDEN)
         if used is not None:  # lower still, in case the mask forbids everything
-            outputs = jnp.where(used, outputs, 2 * _FORBIDDEN)
+            outputs = jnp.where(jnp.broadcast_to(used, outputs.shape), outputs, 2 * _FORBIDDEN)
         return Categorical(outputs, self.spec.choices)
 
     def noise(self, key: jax.Array, batch: tuple[int, ...]) -> jax.Array:

@@ -37,7 +37,7 @@ class GRU(nn.Module):
 
         def step(memory: jax.Array, now: Any) -> tuple[jax.Array, jax.Array]:
             drive, first = now
-            memory = jnp.where(first, 0, memory)
+            memory = jnp.where(first[None], 0, memory)
             recalled = dense(recur, memory)
             reset = nn.sigmoid(drive[:size] + recalled[:size])
             keep = nn.sigmoid(drive[size:-size] + recalled[size:-size] + 1)  # lean to remembering

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -12,6 +12,21 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 _apart = lax.optimization_barrier
+
+
+class Precision(NamedTuple):
+    """The type of a layer's arrays, and the precision of its products."""
+
+    dtype: str
+    product: lax.Precision
+
+
+# Left to itself, a GPU rounds a float32 product's inputs to TF32, and a TPU to bfloat16.
+PRECISIONS = {
+    "float32": Precision("float32", lax.Precision.HIGHEST),
+    "tensorfloat32": Precision("float32", lax.Precision.DEFAULT),
+    "bfloat16": Precision("bfloat16", lax.Precision.DEFAULT),
+}
 
 
 @jax.custom_jvp
@@ -36,44 +51,46 @@ def new_layer(key: jax.Array, inputs: int, outputs: int, scale: float) -> dict[s
     return {"kernel": kernel, "bias": jnp.zeros(outputs, jnp.float32)}
 
 
-def dense(layer: dict[str, jax.Array], *parts: jax.Array) -> jax.Array:
+def dense(layer: dict[str, jax.Array], *parts: jax.Array, precision: str = "float32") -> jax.Array:
     """A linear layer on `[features, batch]`, which may come in parts.
 
     With the batch last, XLA's CPU back end has a fast kernel for all three products of a gradient
     step, and vectorises over the batch however few the features.
     """
     kernel, bias = (layer[name].astype(parts[0].dtype) for name in ("kernel", "bias"))
-    return _product(kernel, parts) + bias[:, None]
+    return _product(PRECISIONS[precision].product, kernel, parts) + bias[:, None]
 
 
-@jax.custom_jvp
-def _product(kernel: jax.Array, parts: tuple[jax.Array, ...]) -> jax.Array:
-    x = jnp.concatenate(parts)
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _product(
+    precision: lax.Precision, kernel: jax.Array, parts: tuple[jax.Array, ...]
+) -> jax.Array:
+    x, matmul = jnp.concatenate(parts), partial(jnp.matmul, precision=precision)
     if isinstance(x.shape[1], int) and x.shape[1] < 16:  # too few to fill a vector: batch first
-        return _apart(_apart(x.T) @ _apart(kernel.T)).T
-    return kernel @ x
+        return _apart(matmul(_apart(x.T), _apart(kernel.T))).T
+    return matmul(kernel, x)
 
 
-def _product_jvp(primals: Any, tangents: Any) -> Any:
+def _product_jvp(precision: lax.Precision, primals: Any, tangents: Any) -> Any:
     """The product rule, with barriers that keep transposes out of the backward products.
 
     XLA would fold them in, and its CPU kernels for transposed operands are half as fast.
     """
     (kernel, parts), (d_kernel, d_parts) = primals, tangents
-    is_head, terms = len(kernel) < 32, []
+    is_head, terms, matmul = len(kernel) < 32, [], partial(jnp.matmul, precision=precision)
     if not isinstance(d_kernel, SymbolicZero):
         # A narrow kernel's gradient is fastest with its short side last.
         x, d_kernel = jnp.concatenate(parts), _apart(d_kernel.T).T if is_head else d_kernel
-        terms.append(d_kernel @ (_apart(x) if len(x) < 8 else x))
+        terms.append(matmul(d_kernel, _apart(x) if len(x) < 8 else x))
     # With one output XLA would drop the product, and redo the loss's gradient for each input.
     wide, end = jnp.pad(kernel, ((0, int(len(kernel) == 1)), (0, 0))), 0
     for part, d_part in zip(parts, d_parts, strict=True):
         start, end = end, end + len(part)
         if not isinstance(d_part, SymbolicZero):  # an actor needs no gradient for observations
-            terms.append((_apart(wide[:, start:end].T).T @ d_part)[: len(kernel)])
+            terms.append(matmul(_apart(wide[:, start:end].T).T, d_part)[: len(kernel)])
     tangent = sum(terms[1:], terms[0])
     # A head's gradient arrives with the batch first.
-    return _product(kernel, parts), _apart(tangent) if is_head else tangent
+    return _product(precision, kernel, parts), _apart(tangent) if is_head else tangent
 
 
 _product.defjvp(_product_jvp, symbolic_zeros=True)
@@ -89,8 +106,8 @@ def _orthonormal_rows(key: jax.Array, rows: int, columns: int) -> jax.Array:
     def eliminate(i: jax.Array, x: jax.Array) -> jax.Array:
         unit = x[i] * lax.rsqrt(jnp.sum(x[i] ** 2))
         index = jnp.arange(rows)[:, None]
-        along = jnp.where(index > i, jnp.sum(x * unit, axis=1, keepdims=True), 0)
-        return jnp.where(index == i, unit, x - along * unit)
+        along = jnp.where(index > i, jnp.sum(x * unit[None], axis=1, keepdims=True), 0)
+        return jnp.where(index == i, unit[None], x - along * unit[None])
 
     noise = jax.random.uniform(key, (rows, columns), jnp.float32, -1, 1)
     return lax.fori_loop(0, rows, eliminate, noise)
@@ -104,8 +121,8 @@ def flatten(inputs: Any) -> jax.Array:
 
 def _standardized(x: jax.Array) -> jax.Array:
     """Each column of `[features, batch]` with mean 0 and variance 1."""
-    x -= x.mean(0)
-    return x * lax.rsqrt(jnp.square(x).mean(0) + 1e-5)
+    x -= x.mean(0, keepdims=True)
+    return x * lax.rsqrt(jnp.square(x).mean(0, keepdims=True) + 1e-5)
 
 
 class MLP(nn.Module):
@@ -122,9 +139,10 @@ class MLP(nn.Module):
 
     @nn.compact
     def __call__(self, inputs: Any) -> jax.Array:
-        parts = [flatten(x).T.astype(self.precision) for x in jax.tree.leaves(inputs)]
+        dtype = PRECISIONS[self.precision].dtype
+        parts = [flatten(x).T.astype(dtype) for x in jax.tree.leaves(inputs)]
         for i, width in enumerate(self.hidden):
             layer = self.param(f"layer_{i}", new_layer, sum(map(len, parts)), width, 2**0.5)
-            x = dense(layer, *parts)
+            x = dense(layer, *parts, precision=self.precision)
             parts = [ACTIVATIONS[self.activation](_standardized(x) if self.layer_norm else x)]
         return jnp.concatenate(parts).T

@@ -30,8 +30,10 @@ class Categorical(struct.PyTreeNode):
         return jnp.split(jnp.moveaxis(x, -1, 0), np.cumsum(self.sizes)[:-1].tolist())
 
     def _log_probs(self) -> jax.Array:
-        shifted = [x - _fold(jnp.maximum, lax.stop_gradient(x)) for x in self._groups(self.logits)]
-        return jnp.concatenate([x - jnp.log(_fold(jnp.add, jnp.exp(x))) for x in shifted])
+        shifted = [
+            x - _fold(jnp.maximum, lax.stop_gradient(x))[None] for x in self._groups(self.logits)
+        ]
+        return jnp.concatenate([x - jnp.log(_fold(jnp.add, jnp.exp(x)))[None] for x in shifted])
 
     def log_probs(self) -> jax.Array:
         """The log-probability of every choice, laid out as the logits."""
@@ -69,13 +71,16 @@ class Gaussian(struct.PyTreeNode):
     used: Any = None
 
     def _total(self, terms: jax.Array) -> jax.Array:
-        terms = jnp.broadcast_to(terms, self.mean.shape)
-        return (terms if self.used is None else jnp.where(self.used, terms, 0)).sum(-1)
+        terms = self._each(terms)
+        return (terms if self.used is None else jnp.where(self._each(self.used), terms, 0)).sum(-1)
+
+    def _each(self, x: jax.Array) -> jax.Array:
+        return jnp.broadcast_to(x, self.mean.shape)
 
     def log_prob(self, sample: jax.Array) -> jax.Array:
         """The log-density of `sample`, summed over its entries."""
-        z = (sample - self.mean) * jnp.exp(-self.log_std)
-        return self._total(-0.5 * z**2 - self.log_std - 0.5 * math.log(2 * math.pi))
+        z = (sample - self.mean) * self._each(jnp.exp(-self.log_std))
+        return self._total(-0.5 * z**2 - self._each(self.log_std) - 0.5 * math.log(2 * math.pi))
 
     def entropy(self) -> jax.Array:
         """The differential entropy in nats, summed over entries."""
@@ -87,7 +92,7 @@ class Gaussian(struct.PyTreeNode):
 
     def perturbed(self, noise: Any) -> jax.Array:
         """A sample, given standard normal noise shaped like the mean."""
-        return self.mean + jnp.exp(self.log_std) * noise
+        return self.mean + self._each(jnp.exp(self.log_std)) * noise
 
     def sample(self, key: jax.Array) -> jax.Array:
         """A random sample."""
@@ -101,4 +106,4 @@ def one_hot(sample: Any, sizes: tuple[int, ...], dtype: Any = jnp.float32) -> ja
     """`[..., entries]` of integers as `[..., sum(sizes)]`, each entry one-hot in its own group."""
     choice = np.concatenate([np.arange(size, dtype=np.int32) for size in sizes])
     entry = sample if len(sizes) == 1 else sample[..., np.repeat(np.arange(len(sizes)), sizes)]
-    return (entry == choice).astype(dtype)
+    return (entry == choice.reshape(*[1] * (entry.ndim - 1), -1)).astype(dtype)

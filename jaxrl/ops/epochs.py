@@ -37,10 +37,11 @@ def run_steps(
         tried, updates = jnp.arange(len(order)) < count, count - ~within
 
     def reduce(name: str, column: jax.Array) -> jax.Array:
+        where = None if tried is None else tried.reshape(-1, *[1] * (column.ndim - 1))
         if not is_extreme(name):
-            return column.T.mean(-1, where=tried).T
+            return column.mean(0, where=where)
         sign = 1 if name.endswith("_max") else -1
-        largest = (sign * column).T.max(-1, where=tried, initial=-jnp.inf).T
+        largest = (sign * column).max(0, where=where, initial=-jnp.inf)
         return sign * (largest if axis_name is None else lax.pmax(largest, axis_name))
 
     metrics = {name: reduce(name, column) for name, column in rows.items()}

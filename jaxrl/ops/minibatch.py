@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 _ROUNDS = 6
 _PACKED_WIDTH = 64
@@ -23,7 +24,7 @@ def permutations(key: jax.Array, count: int, size: int) -> jax.Array:
         return jax.vmap(lambda k: jax.random.permutation(k, size))(jax.random.split(key, count))
     a_size, b_size = np.uint32(rows), np.uint32(size // rows)
     salts = jax.random.bits(key, (_ROUNDS, count, 1), jnp.uint32)
-    a, b = jnp.divmod(jnp.arange(size, dtype=jnp.uint32), b_size)
+    a, b = jnp.divmod(jnp.arange(size, dtype=jnp.uint32)[None], b_size)
     for salt in salts:
         moved = a + _hash(b + salt) % a_size
         a, b = b, jnp.where(moved >= a_size, moved - a_size, moved)
@@ -42,7 +43,7 @@ def shuffled(
     if not keep_time:
         return permutations(key, epochs, time * envs).reshape(epochs * minibatches, -1)
     copies = permutations(key, epochs, envs).reshape(epochs * minibatches, 1, -1)
-    return (envs * jnp.arange(time)[:, None] + copies).reshape(len(copies), -1)
+    return (envs * jnp.arange(time)[None, :, None] + copies).reshape(len(copies), -1)
 
 
 def _hash(x: jax.Array) -> jax.Array:
@@ -69,16 +70,28 @@ def packed(tree: Any) -> Callable[[jax.Array], Any]:
     columns = [leaves[i].reshape(len(leaves[i]), -1).view(jnp.int32) for i in widths]
     table = jnp.concatenate(columns, axis=1) if columns else None
 
-    def gather(indices: jax.Array) -> Any:
+    @jax.custom_jvp
+    def gather(
+        table: jax.Array | None, leaves: list[jax.Array], indices: jax.Array
+    ) -> list[jax.Array]:
         rows, start = take(table, indices), 0
         taken = take([None if i in widths else x for i, x in enumerate(leaves)], indices)
         for i, width in widths.items():
             column = rows[:, start : start + width].view(leaves[i].dtype)
             taken[i] = column.reshape(len(indices), *leaves[i].shape[1:])
             start += width
-        return jax.tree.unflatten(structure, taken)
+        return taken
 
-    return gather
+    @gather.defjvp
+    def _(primals: Any, tangents: Any) -> tuple[list[jax.Array], list[ArrayLike]]:
+        """The table holds bits, which carry no derivative."""
+        taken, indices = gather(*primals), primals[2]
+        return taken, [
+            np.zeros(x.shape, t.dtype) if t.dtype == jax.dtypes.float0 else take(t, indices)
+            for x, t in zip(taken, tangents[1], strict=True)
+        ]
+
+    return lambda indices: jax.tree.unflatten(structure, gather(table, leaves, indices))
 
 
 def merge_leading(tree: Any, axes: int = 2) -> Any:

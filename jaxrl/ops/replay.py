@@ -7,12 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import lax
+from jax.typing import ArrayLike
 
 from jaxrl.core.errors import InputError
 from jaxrl.core.records import Observation, PerEnv, Transition, as_observation
 from jaxrl.core.spaces import ArraySpace, Box, Space, map_space
 from jaxrl.core.spec import EnvSpec
 from jaxrl.ops.minibatch import merge_leading, take
+
+type Array = jax.Array | np.ndarray
 
 
 def layout(spec: EnvSpec) -> Transition:
@@ -64,35 +67,54 @@ class Replay(struct.PyTreeNode):
                 return stored
             if stored.dtype.itemsize == 1 and stored.dtype != bool and new.dtype.kind == "f":
                 raise InputError(f"The spec declares {stored.dtype}, but the data is {new.dtype}.")
-            if isinstance(stored, np.ndarray):
-                stored[self.cursor : self.cursor + length] = new
-                return stored
-            return lax.dynamic_update_slice_in_dim(stored, new.astype(stored.dtype), self.cursor, 0)
+            return _written(stored, new, self.cursor)
 
         steps = jax.tree.map(write, self.steps.value, _plain(rollout))
+        steps = _cut_at_gap(steps, (self.cursor - 1) % slots, self.cursor)
         filled = (self.filled + length).clip(max=slots)
         return type(self)(PerEnv(steps, axis=1), (self.cursor + length) % slots, filled)
 
     def take(self, rows: Any, like: Transition, n: int = 1, gamma: Any = 1.0) -> Transition:
         """Steps by `slot * envs + env`, with the parts that the rollout `like` has.
 
-        Each is merged with those after it, `n` in all, up to any agent's end or its rollout's.
+        Each is merged with those after it, `n` in all, up to any agent's end or the newest step.
         The reward is their discounted sum, and `extras["discount"]` weighs the value after them.
         """
         kept = jax.tree.map(
             lambda stored, given: None if given is None else stored, self.steps.value, _plain(like)
         )
-        steps, (length, envs) = merge_leading(kept), like.reward.shape[:2]
+        steps, (slots, envs) = merge_leading(kept), kept.reward.shape[:2]
         last, reward, discount = rows, _rows(steps.reward, rows), gamma * np.ones(rows.shape, "f")
-        for _ in range(min(n, length) - 1):
+        for _ in range(min(n, slots) - 1):
             ended = _rows(steps.terminated, last) | _rows(steps.truncated, last)
-            more = ~ended.reshape(*rows.shape, -1).any(-1) & (last // envs % length < length - 1)
-            last = last + more * envs
-            reward = reward + ((more * discount).T * _rows(steps.reward, last).T).T
+            newest = last // envs == (self.cursor - 1) % slots
+            more = ~ended.reshape(*rows.shape, -1).any(-1) & ~newest
+            last = (last + more * envs) % (slots * envs)
+            weight = (more * discount).reshape(*rows.shape, *[1] * (reward.ndim - rows.ndim))
+            reward = reward + weight * _rows(steps.reward, last)
             discount = discount * (more * gamma + ~more).astype(discount.dtype)
         obs, action = _rows((steps.obs, steps.action), rows)
-        next_obs, stops, cuts = _rows((steps.next_obs, steps.terminated, steps.truncated), last)
-        return Transition(obs, action, reward, next_obs, stops, cuts, {"discount": discount})
+        next_obs, *flags = _rows((steps.next_obs, steps.terminated, steps.truncated), last)
+        return Transition(obs, action, reward, next_obs, *flags, {"discount": discount})
+
+
+def _cut_at_gap(steps: Transition, slot: ArrayLike, following: ArrayLike) -> Transition:
+    """`steps`, truncated in `slot` for the environments that do not go on from there.
+
+    A resumed host environment starts new episodes, which no n-step target may reach into.
+    """
+    before, after = _rows(steps.next_obs.value, slot), _rows(steps.obs.value, following)
+    truncated = _rows(steps.truncated, slot)
+    for a, b in zip(jax.tree.leaves(before), jax.tree.leaves(after), strict=True):
+        truncated = truncated | (a != b).reshape(*truncated.shape, -1).any(-1)
+    return steps.replace(truncated=_written(steps.truncated, truncated[None], slot))
+
+
+def _written(stored: Array, new: Array, slot: ArrayLike) -> Array:
+    if isinstance(stored, np.ndarray):
+        stored[slot : slot + len(new)] = new
+        return stored
+    return lax.dynamic_update_slice_in_dim(stored, new.astype(stored.dtype), slot, 0)
 
 
 def _rows(tree: Any, rows: Any) -> Any:

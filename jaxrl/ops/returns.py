@@ -187,7 +187,7 @@ def _lambda_returns(
 ) -> Array:  # fmt: skip
     r, v_next, gamma, lam = floats(r, v_next, gamma, lam)
     ends = _ends(terminated, truncated)
-    offset = td_target(r, jnp.where(ends, 1, 1 - lam) * v_next, terminated, gamma)
+    offset = td_target(r, v_next, terminated, gamma * jnp.where(ends, 1, 1 - lam))
     return solve(Steps(offset, gamma * lam, ends), schedule)
 
 
@@ -198,7 +198,7 @@ def _n_step_returns(
     r, v_next, gamma = floats(r, v_next, gamma)
     ends = _ends(terminated, truncated)
     offset = td_target(r, jnp.where(ends, v_next, 0), terminated, gamma)
-    return solve_window(Steps(offset, gamma, ends), n, v_next)
+    return solve_window(Steps(offset, gamma, ends), n, jnp.where(ends, 0, v_next))
 
 
 @partial(jax.jit, static_argnames="schedule")

@@ -1,35 +1,48 @@
-"""Reward normalisation."""
+"""Running scales that make learning independent of the rewards' size and offset.
 
-from typing import Any, Self
+Both stand for `value = offset + divisor * output`, where `output` is a critic's.
+"""
+
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 from flax import struct
+from jax.typing import ArrayLike
 
 from jaxrl.core.errors import InputError
 from jaxrl.core.records import PerEnv, Transition, as_observation
-from jaxrl.ops.moments import Moments
 from jaxrl.ops.recurrence import Steps, solve
+from jaxrl.ops.running import Moments
+
+_REACH = 10  # the standard deviations of offset that a critic is left to learn by itself
 
 
 class RewardScale(struct.PyTreeNode):
-    """The running spread of each episode's discounted sum so far (Engstrom et al., 2020)."""
+    """From each episode's discounted sum so far (Engstrom et al., 2020), for rollouts in order."""
 
     moments: Moments
     sums: PerEnv
 
     @classmethod
-    def start(cls, shape: tuple[int, ...]) -> Self:
+    def start(cls, shape: tuple[int, ...], per_agent: bool = False) -> Self:
         """For rewards of `shape`, `[env, (agent)]`, at each step."""
-        return cls(Moments.start(()), PerEnv(jnp.zeros(shape, jnp.float32)))
+        moments = Moments.start(shape[1:] if per_agent else ())
+        return cls(moments, PerEnv(jnp.zeros(shape, jnp.float32)))
+
+    @property
+    def offset(self) -> jax.Array:
+        """The part of the sums' mean that would dwarf their differences; usually none."""
+        reach = _REACH * _root(self.moments.variance, 0)
+        mean = self.moments.mean
+        return jnp.where(reach > 0, mean - jnp.clip(mean, -reach, reach), 0)
 
     @property
     def divisor(self) -> jax.Array:
-        """What to divide rewards by. The mean's share covers sums that never vary."""
-        spread = jnp.sqrt(self.moments.variance + (0.1 * self.moments.mean) ** 2)
-        return jnp.where(spread > 0, spread, 1)
+        """The sums' standard deviation. The mean's share covers sums that never vary."""
+        return _root(self.moments.variance + ((self.moments.mean - self.offset) / _REACH) ** 2, 1)
 
-    def add(self, rollout: Transition, gamma: Any, axis_name: str | None = None) -> Self:
+    def add(self, rollout: Transition, gamma: ArrayLike, axis_name: str | None = None) -> Self:
         """Take in the rollout that follows the last one."""
         if rollout.reward.shape[1:] != self.sums.value.shape:
             raise InputError(
@@ -43,3 +56,69 @@ class RewardScale(struct.PyTreeNode):
         sums = solve(Steps(rewards[::-1], gamma, jnp.roll(ended, 1, axis=0)[::-1]), "auto")[::-1]
         moments = self.moments.add(sums, as_observation(rollout.obs).alive, axis_name)
         return type(self)(moments, PerEnv(jnp.where(ended[-1], 0, sums[-1])))
+
+    def normalize(self, rollout: Transition, gamma: ArrayLike) -> jax.Array:
+        """The rewards whose values are the critic's outputs.
+
+        The offset enters as a potential (Ng et al., 1999), so it changes no advantage.
+        """
+        offset, divisor = (
+            jnp.broadcast_to(x, rollout.reward.shape) for x in (self.offset, self.divisor)
+        )
+        return (rollout.reward - offset * jnp.where(rollout.terminated, 1, 1 - gamma)) / divisor
+
+    def to_value(self, outputs: jax.Array) -> jax.Array:
+        """A critic's outputs in the rewards' own units."""
+        return _stretched(outputs, self.offset, self.divisor)
+
+
+class ValueScale(struct.PyTreeNode):
+    """From steps in any order: the best constant value, and the size of its TD errors.
+
+    Attributes:
+        steps: The moments of the reward, and of 1 - discount, along the last axis.
+        errors: The moments of `reward + discount * offset - offset`.
+    """
+
+    steps: Moments
+    errors: Moments
+
+    @classmethod
+    def start(cls, shape: tuple[int, ...]) -> Self:
+        """For a critic with values of `shape` for each step."""
+        return cls(Moments.start((*shape, 2)), Moments.start(shape))
+
+    @property
+    def offset(self) -> jax.Array:
+        """The constant value whose TD errors have mean 0."""
+        reward, decay = jnp.unstack(self.steps.mean, axis=-1)
+        return reward / jnp.maximum(decay, 1e-3)  # undiscounted, nothing may have ended yet
+
+    @property
+    def divisor(self) -> jax.Array:
+        """The standard deviation of those errors."""
+        rounding = 1e-6 * self.steps.mean[..., 0]
+        return _root(self.errors.variance + rounding**2, 1)
+
+    def add(
+        self, reward: jax.Array, discount: jax.Array, where: jax.Array | None, axis_name: str | None
+    ) -> Self:
+        """Take in a batch. `discount` weighs the next value, so it is 0 at a termination."""
+        both = jnp.stack([reward, 1 - discount], -1)
+        steps = self.steps.add(both, None if where is None else where[..., None], axis_name)
+        errors = reward - (1 - discount) * self.replace(steps=steps).offset[None]
+        return type(self)(steps, self.errors.add(errors, where, axis_name))
+
+    def to_value(self, outputs: jax.Array) -> jax.Array:
+        """A critic's outputs in the rewards' own units."""
+        return _stretched(outputs, self.offset, self.divisor)
+
+
+def _stretched(outputs: jax.Array, offset: jax.Array, divisor: jax.Array) -> jax.Array:
+    offset, divisor = (jnp.broadcast_to(x, outputs.shape) for x in (offset, divisor))
+    return offset + divisor * outputs
+
+
+def _root(variance: jax.Array, otherwise: float) -> jax.Array:
+    """The square root where that is positive. It has no gradient at 0."""
+    return jnp.where(variance > 0, jnp.sqrt(jnp.where(variance > 0, variance, 1)), otherwise)

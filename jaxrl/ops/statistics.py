@@ -37,7 +37,7 @@ def advantage_statistics(
     # One row for each quantity, so that all of them share each reduction.
     rows = jnp.stack([advantages, normalized, td_errors, values, returns, rewards]).reshape(6, -1)
     if where is not None:
-        where = jnp.broadcast_to(where, rewards.shape).ravel()
+        where = jnp.broadcast_to(where, rewards.shape).reshape(1, -1)
         rows = jnp.where(where, rows, 0)
 
     means = mean(rows, where, 1, axis_name)
@@ -77,5 +77,5 @@ def advantage_statistics(
 def _histogram(scores: Array, where: Any, axis_name: str | None) -> Array:
     """The share of `scores` in each bin, by comparison: a scatter would cost far more."""
     edges = np.concatenate([[-np.inf], HISTOGRAM_EDGES, [np.inf]]).astype(scores.dtype)[:, None]
-    inside = (scores >= edges[:-1]) & (scores < edges[1:])
+    inside = (scores[None] >= edges[:-1]) & (scores[None] < edges[1:])
     return mean(inside.astype(scores.dtype), where, 1, axis_name)

@@ -20,11 +20,11 @@ from jaxrl.core.spec import EnvSpec
 from jaxrl.core.static import Static
 from jaxrl.models.network import TORSOS, Network
 from jaxrl.models.policy import Policy
-from jaxrl.ops.moments import Moments
 from jaxrl.ops.replay import Replay
+from jaxrl.ops.running import Divisor, Moments, Range
 
 _SETTINGS = (PPO, MADDPG, EnvSpec, Box, Dict, Discrete, MultiDiscrete, Tuple, *TORSOS)
-_RECORDS = (Policy, Network, Moments, Observation, PerEnv, Replay, Transition)
+_RECORDS = (Policy, Network, Divisor, Moments, Range, Observation, PerEnv, Replay, Transition)
 _OURS: dict[str, Any] = {cls.__name__: cls for cls in (*_SETTINGS, *_RECORDS)}
 _CUSTOM = "custom:"
 _DEFAULT = {"class": "default"}  # a field's own default function, whatever it is called

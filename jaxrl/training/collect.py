@@ -7,11 +7,11 @@ import jax
 from jax import lax
 
 from jaxrl.agents.actor_critic import ActorCritic
+from jaxrl.core.memory import nbytes
 from jaxrl.core.protocols import Agent, Env
 from jaxrl.core.records import Transition
 from jaxrl.ops.minibatch import split_leading
 from jaxrl.training import stepping
-from jaxrl.training.memory import nbytes
 from jaxrl.training.stepping import Copies
 
 _SMALL_STATE = 256  # bytes

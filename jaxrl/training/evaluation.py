@@ -10,12 +10,12 @@ from jax import lax
 
 from jaxrl.core.checks import as_count, as_key, is_traced
 from jaxrl.core.errors import InputError, check_choice
+from jaxrl.core.memory import nbytes
 from jaxrl.core.protocols import Env, on_host
 from jaxrl.core.spec import check_compatible
 from jaxrl.core.static import as_pytree
 from jaxrl.ops.minibatch import merge_leading
 from jaxrl.training import stepping
-from jaxrl.training.memory import nbytes
 from jaxrl.training.plan import traceable_env
 from jaxrl.training.programs import program
 

@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl.core.memory import nbytes
 from jaxrl.core.records import Metrics, Transition
 from jaxrl.ops.replay import Replay
 from jaxrl.training import iteration
-from jaxrl.training.memory import nbytes
 from jaxrl.training.programs import program
 from jaxrl.training.state import TrainState
 
@@ -24,20 +24,22 @@ def learn(
         replay = Replay.create(state.agent.actor.spec, agent.slots, agent.num_envs, on_host=True)
     replay = replay.add(jax.device_get(rollout))
     rows, keys, progress = _draw(agent, state, replay.filled)
-    rows, ready, gamma = np.asarray(rows), agent.ready(replay), np.float32(agent.gamma)
+    learnt, due = agent.updates_due(state.agent, replay.filled)
+    rows, due, gamma = np.asarray(rows), int(due), np.float32(agent.discount(learnt.actor.spec))
 
     # As many batches a call as fit the transfer, and the same number in every call.
     fit = _TRANSFER * ended.size // (nbytes(rollout) * agent.batch_size)
     group = max(n for n in range(1, len(rows) + 1) if len(rows) % n == 0 and n <= max(fit, 1))
-    learnt, parts = state.agent, []
-    for start in range(0, len(rows) if ready else 1, group):
+    parts = []
+    for start in range(0, max(due, 1), group):
         batches = replay.take(rows[start : start + group], rollout, agent.n_step, gamma)
         learnt, metrics = _learn(
-            agent, learnt, batches, keys[start : start + group], progress, ready
+            agent, learnt, batches, keys[start : start + group], progress, due - start
         )
         parts.append(jax.device_get(metrics))
-    metrics = jax.tree.map(lambda *part: np.mean(part, dtype=np.float32), *parts)
-    metrics["updates"] *= len(parts)
+    weights = [max(part["updates"], 1) for part in parts]
+    metrics = jax.tree.map(lambda *part: np.float32(np.average(part, weights=weights)), *parts)
+    metrics["updates"] = np.float32(due)
     state, metrics = _finish(state.replace(agent=learnt), rollout, ended, metrics)
     return state.replace(host_replay=replay), metrics
 
@@ -51,7 +53,5 @@ def _draw(agent: Any, state: TrainState, filled: Any) -> Any:
 
 
 @program
-def _learn(
-    agent: Any, state: Any, batches: Transition, keys: Any, progress: Any, ready: Any
-) -> Any:
-    return agent.learn_each(state, lambda batch: batch, batches, keys, progress, ready)
+def _learn(agent: Any, state: Any, batches: Transition, keys: Any, progress: Any, due: int) -> Any:
+    return agent.learn_each(state, lambda batch: batch, batches, keys, progress, due)

@@ -1,5 +1,6 @@
 """The checks that come before a run."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,10 +9,12 @@ import numpy as np
 from jaxrl.core.checks import as_count
 from jaxrl.core.config import Config
 from jaxrl.core.errors import InputError
+from jaxrl.core.memory import check_fits, device_memory, host_memory, nbytes
 from jaxrl.core.protocols import on_host
+from jaxrl.core.records import is_per_env
 from jaxrl.core.spec import EnvSpec, flat_size
 from jaxrl.core.static import as_pytree
-from jaxrl.training.memory import check_fits, device_memory, host_memory
+from jaxrl.training import stepping
 from jaxrl.training.sharding import as_mesh, obstacle
 
 _AGENT = ("num_envs", "rollout_steps", "init", "act", "update", "policy")
@@ -61,7 +64,7 @@ def plan(agent: Any, env: Any, steps: int, mesh: Any = None) -> tuple[Any, Any, 
     if mesh is not None and (reason := obstacle(agent, env, mesh.size)):
         raise InputError(reason)
     devices = jax.local_devices()[:1] if mesh is None else list(mesh.devices)
-    parts = footprint(agent, env.spec, iterations)
+    parts = footprint(agent, env, iterations)
     if HOST_PART in parts and devices[0].platform != "cpu":
         check_fits({HOST_PART: parts.pop(HOST_PART)}, host_memory())
     check_fits(parts, capacity(devices))
@@ -74,20 +77,37 @@ def capacity(devices: list[Any]) -> int:
     return len(memories) * device_memory()
 
 
-def footprint(agent: Any, spec: EnvSpec, iterations: int) -> dict[str, tuple[int, str]]:
+def footprint(agent: Any, env: Any, iterations: int) -> dict[str, tuple[int, str]]:
     """The bytes of each large part of a run, and how to shrink it."""
+    spec, fewer = env.spec, "Lower num_envs or rollout_steps."
     team = max(len(spec.agents), 1)
     seen = team * flat_size(spec.observation) + (flat_size(spec.state) if spec.state else 0)
     # Each step holds two observations, an encoded one, actions, and a few numbers for each agent.
     step = 4 * (3 * seen + team * (2 * spec.action_size + 8))
-    return {
-        "rollout": (
-            agent.num_envs * agent.rollout_steps * step,
-            "Lower num_envs or rollout_steps.",
-        ),
+    state = _first_state.eval_shape(agent, spec)
+    shared = [x for x in jax.tree.leaves(state, is_per_env) if not is_per_env(x)]
+    parts = {
+        "rollout": (agent.num_envs * agent.rollout_steps * step, fewer),
         "metrics": (
             iterations * _METRICS_BYTES,
             "Raise num_envs or rollout_steps, for fewer rows.",
         ),
-        **(agent.footprint(spec) if hasattr(agent, "footprint") else {}),
+        # Gradients and updates take as much again as the weights and their optimiser's state.
+        "networks": (2 * nbytes(shared), "Use narrower layers."),
     }
+    if not on_host(env):  # a step holds the states before it, after it, and fresh ones
+        parts["environments"] = (3 * agent.num_envs * nbytes(_one_env.eval_shape(env)), fewer)
+    if hasattr(agent, "footprint"):
+        return parts | agent.footprint(state)
+    return parts | {"agent's state": (nbytes(state) - nbytes(shared), fewer)}
+
+
+# jit remembers these shapes, so that only a run's first plan traces anything.
+@partial(jax.jit, static_argnames="spec")
+def _first_state(agent: Any, spec: EnvSpec) -> Any:
+    return agent.init(jax.random.key(0), spec)
+
+
+@jax.jit
+def _one_env(env: Any) -> stepping.Copies:
+    return stepping.reset(env, jax.random.key(0)[None])

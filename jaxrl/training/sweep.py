@@ -13,11 +13,11 @@ from jax.sharding import Mesh, PartitionSpec
 
 from jaxrl.core.checks import as_count, as_key, is_traced
 from jaxrl.core.errors import InputError, nearest
+from jaxrl.core.memory import check_fits, host_memory, nbytes
 from jaxrl.core.protocols import Agent, Env
 from jaxrl.training.driver import result
 from jaxrl.training.grid import grid_axes, position, settings
 from jaxrl.training.loop import run_on_device, train
-from jaxrl.training.memory import check_fits, host_memory, nbytes
 from jaxrl.training.plan import HOST_PART, capacity, footprint, plan, traceable
 from jaxrl.training.programs import program
 from jaxrl.training.sharding import AXIS, fetch, mesh_of, needs_host
@@ -157,7 +157,7 @@ def _check_memory(groups: list[list[_Member]], env: Any, key: Any, most: int, re
     kept = 0
     for group in groups:
         agent = group[0].agent
-        parts = footprint(agent, env.spec, group[0].iterations)
+        parts = footprint(agent, env, group[0].iterations)
         state = jax.eval_shape(partial(agent.init, spec=env.spec), key)
         learnt = nbytes(_without_replay(state))
         whole = nbytes(state) + parts.get(HOST_PART, (0,))[0]

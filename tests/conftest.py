@@ -3,21 +3,16 @@
 import gc
 import os
 import tempfile
-from importlib.metadata import version
 
 import pytest
 
 _scratch = tempfile.TemporaryDirectory(prefix="jaxrl-tests-")  # removed when Python exits
 os.environ["XDG_CACHE_HOME"] = _scratch.name  # keeps the command line out of the user's cache
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.path.join(_scratch.name, "compiled"))
-os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")  # GPUs round to TF32 otherwise
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share one GPU
 
 # Compiling is most of the tests' time. Run with XLA_FLAGS= to test fully optimised code.
-_flags = "--xla_backend_optimization_level=0"
-if version("jaxlib").startswith("0.10."):
-    _flags += " --xla_cpu_use_fusion_emitters=false"
-os.environ.setdefault("XLA_FLAGS", _flags)
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 
 def pytest_configure():

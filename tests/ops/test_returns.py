@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import rlax
 from jax.test_util import check_grads
 
 import jaxrl
 from jaxrl.ops.recurrence import SCHEDULES
+from tests.ops import rlax_oracle
 
 close = partial(np.testing.assert_allclose, rtol=2e-5, atol=2e-5)
 schedules = pytest.mark.parametrize("schedule", SCHEDULES)
@@ -98,43 +98,51 @@ def test_n_step_returns_equal_the_float64_sum(n):
         )
 
 
+@pytest.fixture(scope="module")
+def rlax():
+    return rlax_oracle.outputs()
+
+
 @schedules
-def test_estimators_agree_with_rlax(schedule):
-    r, v, last, dones, _ = trajectory(seed=3)
-    values = np.concatenate([v, last[:1]])
-    discounts, never, v_next = np.float32(0.9) * ~dones, np.zeros(SHAPE, bool), values[1:]
-    ratios = np.exp(last)
-    given = {"gamma": 0.9, "schedule": schedule}
-
-    def oracle(fn, *arrays, **settings):
-        return jax.jit(jax.vmap(partial(fn, **settings), 1, 1))(*arrays)
-
-    def rlax_gae(r, discounts, values):
-        return rlax.truncated_generalized_advantage_estimation(r, discounts, 0.8, values)
-
-    steps = (r, v_next, dones, never)
-    close(
-        jaxrl.compute_gae(r, values, dones, lam=0.8, **given)[0],
-        oracle(rlax_gae, r, discounts, values),
-    )
-    close(
-        jaxrl.lambda_returns(*steps, lam=0.8, **given),
-        oracle(rlax.lambda_returns, r, discounts, v_next, lambda_=0.8),
-    )
-    close(
-        jaxrl.discounted_returns(*steps, **given),
-        oracle(rlax.discounted_returns, r, discounts, v_next),
-    )
-    close(
-        jaxrl.n_step_returns(*steps, n=4, gamma=0.9),
-        oracle(rlax.n_step_bootstrapped_returns, r, discounts, v_next, n=4),
-    )
+def test_estimators_agree_with_rlax(schedule, rlax):
+    r, values, dones, ratios = rlax_oracle.inputs()
+    v, v_next, never = values[:-1], values[1:], np.zeros_like(dones)
+    given, steps = {"gamma": 0.9, "schedule": schedule}, (r, v_next, dones, never)
+    close(jaxrl.compute_gae(r, values, dones, lam=0.8, **given)[0], rlax["gae"])
+    close(jaxrl.lambda_returns(*steps, lam=0.8, **given), rlax["lambda"])
+    close(jaxrl.discounted_returns(*steps, **given), rlax["discounted"])
+    close(jaxrl.n_step_returns(*steps, n=4, gamma=0.9), rlax["n_step"])
     advantages, targets = jaxrl.vtrace(r, v, v_next, dones, never, ratios, lam=0.8, **given)
-    theirs = oracle(
-        rlax.vtrace_td_error_and_advantage, v, v_next, r, discounts, ratios, lambda_=0.8
-    )
-    close(targets - v, theirs.errors)
-    close(advantages, theirs.pg_advantage)
+    close(targets - v, rlax["vtrace_errors"])
+    close(advantages, rlax["vtrace_advantages"])
+
+
+def test_integers_past_32_bits_keep_their_size():
+    close(jaxrl.gae([3_000_000_000], [0], [0], [1], [0])[0], [3e9])
+    close(jaxrl.discounted_returns([-(10**30)], [0], [1], [0]), [-1e30])
+    large = np.array([0, 3, 6]) * 10**9
+    close(jaxrl.normalize_advantages(large), jaxrl.normalize_advantages([0.0, 3.0, 6.0]))
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        partial(jaxrl.n_step_returns, n=3),
+        jaxrl.lambda_returns,
+        jaxrl.discounted_returns,
+        lambda r, *rest, gamma: jaxrl.gae(r, r, *rest, gamma=gamma)[0],
+        lambda r, *rest, gamma: jaxrl.vtrace(r, r, *rest, np.ones(SHAPE), gamma=gamma)[0],
+    ],
+)
+def test_a_terminal_value_reaches_no_gradient(estimator):
+    r, _, v_next, terminated, truncated = trajectory()
+
+    def slope(terminal):
+        later = np.where(terminated, terminal, v_next)
+        return jax.grad(lambda g: estimator(r, later, terminated, truncated, gamma=g).sum())(0.9)
+
+    assert np.isfinite(slope(np.nan))
+    close(slope(np.nan), slope(0))
 
 
 @pytest.mark.parametrize(

@@ -175,7 +175,7 @@ class ActorCritic(Config):
 
     def _shares_actors(self, spec: EnvSpec) -> bool:
         if self.shared_actors is None:
-            return spec.cooperative and not spec.members
+            return spec.cooperative and len(set(spec.members)) <= 1
         return self.shared_actors
 
     def _rates(self, progress: Any) -> Metrics:

@@ -61,7 +61,7 @@ class OffPolicy(ActorCritic):
         return 0.99 if spec.time_limit is None else min(max(1 - 5 / spec.time_limit, 0.8), 0.99)
 
     def footprint(self, state: ActorCriticState) -> dict[str, tuple[int, str]]:
-        """The bytes that learning needs beside its networks and the rollout, and how to save them."""
+        """The bytes that learning needs beside the networks and rollout, and how to save them."""
         step = nbytes(layout(state.actor.spec))
         name, advice = "replay", "Lower buffer_size, or keep it in host memory with replay='host'."
         if self.replay == "host":

@@ -12,7 +12,7 @@ from jax import lax
 
 from jaxrl.agents.actor_critic import ROLES, ActorCritic, Role
 from jaxrl.agents.footprint import gradient_bytes
-from jaxrl.agents.ppo_state import Inputs, Memory, PPOState
+from jaxrl.agents.ppo_state import Inputs, Memory, PPOState, cleared
 from jaxrl.core.config import choice, code, count, number
 from jaxrl.core.errors import InputError
 from jaxrl.core.records import Metrics, PerEnv, Transition, as_observation
@@ -133,10 +133,10 @@ class PPO(ActorCritic):
 
     def forget(self, state: PPOState, ended: jax.Array) -> PPOState:
         """The state after a step that ended the episodes of the copies where `ended`."""
-        return state.with_memory(first=ended)
+        return cleared(state, ended)
 
     def footprint(self, state: PPOState) -> dict[str, tuple[int, str]]:
-        """The bytes that learning needs beside its state and the rollout, and how to shrink them."""
+        """The bytes that learning needs beside the networks and rollout, and how to save them."""
         size = self._minibatch_size(self.rollout_steps, self.num_envs)
         return {"minibatch": (size * gradient_bytes(state), "Raise minibatches.")}
 

@@ -35,6 +35,15 @@ class Memory(NamedTuple):
     first: Any
 
 
+def cleared[State](state: State, ended: jax.Array) -> State:
+    """`state` with each `Memory` in it, however deep, starting anew where `ended`."""
+
+    def clear(node: object) -> object:
+        return node._replace(first=ended) if isinstance(node, Memory) else node
+
+    return jax.tree.map(clear, state, is_leaf=lambda node: isinstance(node, Memory))
+
+
 class PPOState(ActorCriticState):
     """Everything that PPO learns and keeps."""
 

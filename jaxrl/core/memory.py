@@ -22,14 +22,12 @@ def device_memory() -> int:
 
 
 def host_memory() -> int:
-    """The bytes that this process may hold: the machine's, or less in a container or a Slurm job."""
-    limits = _cgroup_settings("", "memory.max") + _cgroup_settings(
-        "memory", "memory.limit_in_bytes"
-    )
+    """The bytes that this process may hold: the machine's, or a container's or a Slurm job's."""
+    limits = cgroup_settings("", "memory.max") + cgroup_settings("memory", "memory.limit_in_bytes")
     return min([psutil.virtual_memory().total, *(int(x) for x in limits if x != "max")])
 
 
-def _cgroup_settings(controller: str, name: str) -> list[str]:
+def cgroup_settings(controller: str, name: str) -> list[str]:
     """The file `name` of this process's cgroup and those above it. Version 2 has no controller."""
     lines = MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else []
     groups = [Path(path) for _, own, path in (x.split(":", 2) for x in lines) if own == controller]

@@ -11,11 +11,26 @@ from jaxrl.core.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)
+class Declared:
+    """Another library's action space, where it would not contain our 32-bit actions as they are.
+
+    A Box's exact bounds are flattened. Spaces that differ only in this are equal.
+    """
+
+    dtype: str
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
 class Discrete:
     """The `n` integers from `start`."""
 
     n: int
     start: int = 0
+    declared: Declared | None = dataclasses.field(
+        default=None, kw_only=True, compare=False, repr=False
+    )
 
     shape = ()
     dtype = np.dtype(np.int32)
@@ -46,8 +61,8 @@ class MultiDiscrete(_ArraySpace):
 
     dtype = np.dtype(np.int32)
 
-    def __init__(self, nvec: Any, start: Any = 0) -> None:
-        self.shape = np.shape(nvec)
+    def __init__(self, nvec: Any, start: Any = 0, *, declared: Declared | None = None) -> None:
+        self.shape, self.declared = np.shape(nvec), declared
         self.sizes = tuple(as_count("each of MultiDiscrete's nvec", n) for n in np.ravel(nvec))
         if not self.sizes:
             raise InputError("MultiDiscrete's nvec must not be empty.")
@@ -64,9 +79,15 @@ class Box(_ArraySpace):
     """Arrays between `low` and `high`, which may be infinite. 64-bit dtypes become 32-bit."""
 
     def __init__(
-        self, low: Any, high: Any, shape: Iterable[int] | None = None, dtype: Any = np.float32
+        self,
+        low: Any,
+        high: Any,
+        shape: Iterable[int] | None = None,
+        dtype: Any = np.float32,
+        *,
+        declared: Declared | None = None,
     ) -> None:
-        dtype = np.dtype(dtype)
+        dtype, self.declared = np.dtype(dtype), declared
         self.dtype = np.dtype(f"{dtype.kind}4") if dtype.itemsize > 4 else dtype
         try:
             shape = np.broadcast(low, high).shape if shape is None else shape
@@ -89,6 +110,15 @@ class Box(_ArraySpace):
     def bounded(self) -> np.ndarray:
         """Which entries have two real bounds. Environments often write a huge float for none."""
         return (self.low > -1e30) & (self.high < 1e30)
+
+    @property
+    def inner_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The flat bounds, one float32 further in where rounding took them past the declared."""
+        low, high = self.low.ravel(), self.high.ravel()
+        if self.declared is not None:
+            low = np.where(low < np.array(self.declared.low), np.nextafter(low, high), low)
+            high = np.where(high > np.array(self.declared.high), np.nextafter(high, low), high)
+        return low, high
 
     def __repr__(self) -> str:
         low, high = (
@@ -145,6 +175,27 @@ def as_space(space: Any) -> Space:
         f"The space {space!r} is not supported. Wrap the environment so that it uses "
         f"{', '.join(_CONVERTERS)}."
     )
+
+
+def as_action_space(space: Any) -> ArraySpace:
+    """`as_space` for actions, which remembers what else their own space demands of them."""
+    ours = as_space(space)
+    if not isinstance(ours, ArraySpace) or (isinstance(ours, Box) and ours.dtype.kind != "f"):
+        raise InputError(
+            f"The action space {ours!r} is not supported. Wrap the environment so that its actions "
+            "are Discrete, MultiDiscrete or a Box of floats."
+        )
+    if ours is space:
+        return ours
+    dtype = np.dtype(space.dtype)
+    if isinstance(ours, Box):
+        low, high = (np.full(ours.shape, bound, dtype) for bound in (space.low, space.high))
+        if dtype.itemsize < 4 or (low != ours.low).any() or (high != ours.high).any():
+            bounds = tuple(low.ravel().tolist()), tuple(high.ravel().tolist())
+            ours.declared = Declared(dtype.name, *bounds)
+    elif not np.can_cast(np.int32, dtype):
+        vars(ours)["declared"] = Declared(dtype.name)
+    return ours
 
 
 def map_space(fn: Callable[..., Any], space: Space, *values: Any) -> Any:

@@ -13,7 +13,17 @@ import numpy as np
 
 from jaxrl.core.checks import as_count
 from jaxrl.core.errors import InputError
-from jaxrl.core.spaces import ArraySpace, Box, Discrete, MultiDiscrete, Space, as_space, map_space
+from jaxrl.core.spaces import (
+    ArraySpace,
+    Box,
+    Declared,
+    Discrete,
+    MultiDiscrete,
+    Space,
+    as_action_space,
+    as_space,
+    map_space,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +51,8 @@ class EnvSpec:
     members: tuple[tuple[Space, ArraySpace], ...] = ()
     sets: tuple[tuple[int, int, int], ...] = ()
     time_limit: int | None = None
+    # Compared, so that a compiled program never returns a policy with another spec's.
+    _declared: tuple[Declared | None, ...] = dataclasses.field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         names = self.agents
@@ -48,12 +60,13 @@ class EnvSpec:
             raise InputError(f"agents must be distinct names, such as ('a', 'b'); got {names!r}.")
         vars(self).update(
             observation=as_space(self.observation),
-            action=_as_action_space(self.action),
+            action=as_action_space(self.action),
             agents=tuple(self.agents),
             state=None if self.state is None else as_space(self.state),
             sets=_as_sets(self.sets, as_space(self.observation)),
             time_limit=None if self.time_limit is None else as_count("time_limit", self.time_limit),
         )
+        vars(self)["_declared"] = self.action.declared, *(act.declared for _, act in self.members)
 
     @classmethod
     def of_team(cls, spaces: Mapping[str, tuple[Any, Any]], **more: Any) -> Self:
@@ -63,14 +76,15 @@ class EnvSpec:
         """
         if not spaces:
             raise InputError("A team needs at least one agent; got none.")
-        members = tuple((as_space(obs), _as_action_space(act)) for obs, act in spaces.values())
+        members = tuple((as_space(obs), as_action_space(act)) for obs, act in spaces.values())
         observations, actions = zip(*members, strict=True)
         observation, action = members[0]
         if len(set(observations)) > 1:
             observation = Box(-np.inf, np.inf, (max(map(flat_size, observations)),))
         if len(set(actions)) > 1:
             action = _padded_action_space(actions)
-        members = members if len(set(members)) > 1 else ()
+        if len({(obs, act, act.declared) for obs, act in members}) == 1:
+            members = ()
         return cls(observation, action, agents=tuple(spaces), members=members, **more)
 
     @property
@@ -112,11 +126,11 @@ class EnvSpec:
         """The bounds of continuous actions as `[(agent), action_size]`; both are 0 at padding."""
         assert isinstance(self.action, Box)
         if self.action_used is None:
-            return Box(self.action.low.ravel(), self.action.high.ravel())
+            return Box(*self.action.inner_bounds)
         low, high = np.zeros((2, *self.action_used.shape))
         boxes = [action for _, action in self.members if isinstance(action, Box)]
-        low[self.action_used] = np.concatenate([box.low.ravel() for box in boxes])
-        high[self.action_used] = np.concatenate([box.high.ravel() for box in boxes])
+        bounds = np.concatenate([box.inner_bounds for box in boxes], axis=1)
+        low[self.action_used], high[self.action_used] = bounds
         return Box(low, high)
 
 
@@ -164,16 +178,6 @@ def _as_sets(sets: Any, space: Space) -> tuple[tuple[int, ...], ...]:
             )
         runs.append(tuple(map(int, run)))
     return tuple(runs)
-
-
-def _as_action_space(space: Any) -> ArraySpace:
-    space = as_space(space)
-    if isinstance(space, ArraySpace) and (not isinstance(space, Box) or space.dtype.kind == "f"):
-        return space
-    raise InputError(
-        f"The action space {space!r} is not supported. Wrap the environment so that its actions "
-        "are Discrete, MultiDiscrete or a Box of floats."
-    )
 
 
 def _padded_action_space(actions: tuple[Any, ...]) -> ArraySpace:

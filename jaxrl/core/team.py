@@ -1,5 +1,6 @@
 """PettingZoo's `{agent: value}` dicts as arrays with an agent axis, and back."""
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -48,6 +49,15 @@ def pack(
     return Observation(nest(spec.observation, arrays), allowed if masked else None, alive=alive)
 
 
+def to_host(spec: EnvSpec, action: jax.Array) -> np.ndarray | np.generic:
+    """Actions with any batch axes in NumPy, as their declared space contains them."""
+    actions, member = np.array(action), members(spec)[0]
+    if spec.action.declared is None or spec.members:
+        return actions[()]
+    actions = actions.astype(member.action.dtype)
+    return (actions if member.bounds is None else actions.clip(*member.bounds))[()]
+
+
 def unpack(spec: EnvSpec, action: Any, names: Iterable[Any]) -> dict[Any, Any]:
     """The actions of the agents in `names`, without padding: Python integers or NumPy arrays."""
     action, team = np.asarray(action), members(spec)
@@ -66,12 +76,25 @@ def members(spec: EnvSpec) -> tuple[Member, ...]:
         Member(
             parts=parts(observation, f"{owner} observation"),
             flat=observation != spec.observation,
-            action=parts(action, f"{owner} action")[0],
+            action=_action_part(action, f"{owner} action"),
             padded=used is not None,
             mask_columns=None if spec.continuous else np.flatnonzero(row)[: flat_size(action)],
+            bounds=_exact_bounds(action),
         )
         for owner, (observation, action), row in zip(owners, spaces, allowed, strict=True)
     )
+
+
+def _action_part(space: ArraySpace, label: str) -> Part:
+    (part,) = parts(space, label)
+    return part if space.declared is None else dataclasses.replace(part, dtype=space.declared.dtype)
+
+
+def _exact_bounds(space: ArraySpace) -> tuple[np.ndarray, np.ndarray] | None:
+    if space.declared is None or not isinstance(space, Box):
+        return None
+    low, high = np.array([space.declared.low, space.declared.high], space.declared.dtype)
+    return low.reshape(space.shape), high.reshape(space.shape)
 
 
 def parts(space: Space, label: str = "") -> tuple[Part, ...]:

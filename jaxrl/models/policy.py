@@ -6,7 +6,6 @@ from typing import Any, Self
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 
 from jaxrl.core import team
@@ -120,7 +119,7 @@ class Policy(struct.PyTreeNode):
         if names is not None:
             return memory, team.unpack(self.spec, action, names)
         on_device = is_traced(action) or isinstance(jax.tree.leaves(value)[0], jax.Array)
-        return memory, action if on_device else np.array(action)[()]
+        return memory, action if on_device else team.to_host(self.spec, action)
 
     def distribution(self, obs: Any) -> Distribution:
         """The distribution over flat samples, for observations with any batch axes."""

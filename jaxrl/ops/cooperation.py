@@ -24,5 +24,5 @@ def pooled(steps: Transition, how: str) -> Transition:
 
 
 def filled_in(values: jax.Array, alive: jax.Array | None) -> jax.Array:
-    """Estimates of the team's value, `[..., agent]`, with the present agents' mean for the absent."""
+    """Estimates of the team's value, `[..., agent]`, with the others' mean for an absent agent."""
     return values if alive is None else jnp.where(alive, values, mean(values, alive, -1)[..., None])

@@ -15,7 +15,7 @@ from jaxrl.agents.maddpg import MADDPG
 from jaxrl.agents.ppo import PPO
 from jaxrl.core.errors import InputError
 from jaxrl.core.records import Observation, PerEnv, Transition
-from jaxrl.core.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
+from jaxrl.core.spaces import Box, Declared, Dict, Discrete, MultiDiscrete, Tuple
 from jaxrl.core.spec import EnvSpec
 from jaxrl.core.static import Static
 from jaxrl.models.network import TORSOS, Network
@@ -23,7 +23,7 @@ from jaxrl.models.policy import Policy
 from jaxrl.ops.replay import Replay
 from jaxrl.ops.running import Divisor, Moments, Range
 
-_SETTINGS = (PPO, MADDPG, EnvSpec, Box, Dict, Discrete, MultiDiscrete, Tuple, *TORSOS)
+_SETTINGS = (PPO, MADDPG, EnvSpec, Box, Declared, Dict, Discrete, MultiDiscrete, Tuple, *TORSOS)
 _RECORDS = (Policy, Network, Divisor, Moments, Range, Observation, PerEnv, Replay, Transition)
 _OURS: dict[str, Any] = {cls.__name__: cls for cls in (*_SETTINGS, *_RECORDS)}
 _CUSTOM = "custom:"
@@ -79,9 +79,11 @@ def _describe_fields(value: Any) -> dict[str, Any]:
     if isinstance(value, Box):
         low, high = (x.flat[0] if len(np.unique(x)) == 1 else x for x in (value.low, value.high))
         bounds = {"low": _nested(low.tolist()), "high": _nested(high.tolist())}
-        return {**bounds, "shape": list(value.shape), "dtype": str(value.dtype)}
+        layout = {"shape": list(value.shape), "dtype": str(value.dtype)}
+        return {**bounds, **layout, "declared": describe(value.declared)}
     if isinstance(value, MultiDiscrete):
-        return {"nvec": value.nvec.tolist(), "start": value.start.tolist()}
+        choices = {"nvec": value.nvec.tolist(), "start": value.start.tolist()}
+        return {**choices, "declared": describe(value.declared)}
     if isinstance(value, functools.partial):
         return describe({"func": value.func, "args": value.args, "keywords": value.keywords})
     if not dataclasses.is_dataclass(value) or isinstance(value, type):

@@ -7,6 +7,7 @@ import jax
 from jax import lax
 
 from jaxrl.agents.actor_critic import ActorCritic
+from jaxrl.agents.ppo_state import cleared
 from jaxrl.core.memory import nbytes
 from jaxrl.core.protocols import Agent, Env
 from jaxrl.core.records import Transition
@@ -31,7 +32,7 @@ def act(agent: Any, state: Any, obs: Any, drawn: Any) -> tuple[Any, Any, Any]:
 
 def forget(agent: Any, state: Any, ended: jax.Array) -> Any:
     """The agent's state without any memory of the copies whose episodes just ended."""
-    return agent.forget(state, ended) if hasattr(agent, "forget") else state
+    return agent.forget(state, ended) if hasattr(agent, "forget") else cleared(state, ended)
 
 
 def _draws_ahead(agent: Any) -> bool:

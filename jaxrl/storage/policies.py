@@ -37,7 +37,8 @@ def load_policy(path: Any, *, torso: nn.Module | None = None) -> Policy:
         folder /= POLICY
     if torso is not None and not isinstance(torso, nn.Module):
         raise InputError(f"torso must be a Linen module instance; got {torso!r}.")
-    about, arrays = bundle.load(folder, POLICY)
+    stored = bundle.load(folder, POLICY)
+    about, arrays = stored.about, stored.arrays
     try:
         skeleton = rebuild(about, torso)
     except CustomCodeError as needed:

@@ -32,7 +32,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     handler = logging.StreamHandler()
     notices.addHandler(handler)
     notices.propagate = False
-    logging.getLogger("absl").disabled = True  # Orbax logs tracebacks for errors that it raises
     try:
         command = getattr(importlib.import_module(f"jaxrl.cli.{module}"), name)
         return command(flags, words[1:]) or 0

@@ -18,7 +18,7 @@ from jaxrl.storage.files import DamagedError
 from jaxrl.storage.history import CONFIG
 from jaxrl.training.driver import Driver
 from jaxrl.training.plan import plan
-from jaxrl.training.sharding import as_mesh
+from jaxrl.training.sharding import as_mesh, shardings
 from jaxrl.training.state import TrainState
 
 _NEEDED = {"agent", "env", "key", "steps", "checkpoint_every", "tensorboard"}
@@ -29,7 +29,7 @@ class Job:
     """A run that has passed every check that needs no compiling.
 
     Attributes:
-        template: The shapes of its state.
+        template: The shapes of its state, and their shardings on a mesh.
         config: What config.json says of it.
     """
 
@@ -57,6 +57,12 @@ class Job:
             tensorboard.check_installed()
         driver = Driver(planned, traced_env, mesh)
         template = jax.eval_shape(lambda key: driver.start(key, iterations), key)
+        if driver.mesh is not None:
+            template = jax.tree.map(
+                lambda x, sharding: x.update(sharding=sharding),
+                template,
+                shardings(template, driver.mesh),
+            )
         config = describe_work(agent, env, key, steps) | {
             "shards": 1 if driver.mesh is None else driver.mesh.size,
             "checkpoint_every": describe(every),

@@ -1,19 +1,18 @@
 """Writing a run's folder as the run goes."""
 
 import logging
-import threading
 import time
 from pathlib import Path
 from typing import Any, Self
 
 from jaxrl.experiments.job import Job
-from jaxrl.experiments.processes import is_first, on_first
+from jaxrl.experiments.processes import is_first, on_first, together
 from jaxrl.models.policy import Policy
-from jaxrl.storage import bundle, checkpoints, files, run_folder, tensorboard
+from jaxrl.storage import checkpoints, files, run_folder, tensorboard
 from jaxrl.storage.description import rebuild
 from jaxrl.storage.history import CONFIG, Rows
 from jaxrl.storage.policies import POLICY, save_policy
-from jaxrl.training.sharding import fetch
+from jaxrl.training.sharding import local
 from jaxrl.training.state import TrainState
 
 _DEFAULT_SECONDS = 60.0
@@ -31,7 +30,7 @@ class Recorder:
         self.interval = _DEFAULT_SECONDS if self._every is None else self._every
         self._since = time.perf_counter()
         self._events: tensorboard.Events | None = None
-        self._started = self._warned = False
+        self._warned = False
 
     def __enter__(self) -> Self:
         return self
@@ -50,11 +49,18 @@ class Recorder:
 
     def save(self, state: TrainState, rows: Rows) -> None:
         """Write a checkpoint, and its policy."""
-        began, whole = time.perf_counter(), checkpoints.Checkpoint(fetch(state), rows)
-        on_first(lambda: self._save(whole))
+        began, whole = time.perf_counter(), checkpoints.Checkpoint(state, rows)
+        if whole.iterations > self.saved:
+            together(lambda: checkpoints.save(self._folder, whole, writes=is_first()))
+        policy = local(self._job.driver.agent.policy(state.agent))
+        on_first(lambda: self._save_policy(policy))
         self.saved, self._since = whole.iterations, time.perf_counter()
         if self._every is None:
             self.interval = max(_DEFAULT_SECONDS, (self._since - began) / _DEFAULT_SHARE)
+
+    def rewrite(self, rows: Rows) -> None:
+        """Make `rows` all that metrics.csv holds, whichever of them it has had."""
+        on_first(lambda: run_folder.write_metrics(self._folder, rows, append=False))
 
     def diverged(self, divergence: dict[str, Any]) -> None:
         """Note in config.json what ended the run."""
@@ -63,19 +69,12 @@ class Recorder:
 
     def _add(self, rows: Rows) -> None:
         run_folder.write_metrics(self._folder, rows, append=bool(rows["iteration"][0]))
-        if not self._started:
-            self._started = True
-            if self._job.config["tensorboard"]:
-                self._events = tensorboard.Events(self._folder, self.saved * self._job.batch)
-            # Tracing is over, and XLA leaves the interpreter idle from here on.
-            threading.Thread(target=bundle.import_orbax).start()
+        if self._events is None and self._job.config["tensorboard"]:
+            self._events = tensorboard.Events(self._folder, self.saved * self._job.batch)
         if self._events is not None:
             self._events.add(rows)
 
-    def _save(self, checkpoint: checkpoints.Checkpoint) -> None:
-        if checkpoint.iterations > self.saved:
-            checkpoints.save(self._folder, checkpoint)
-        policy = self._job.driver.agent.policy(checkpoint.state.agent)
+    def _save_policy(self, policy: object) -> None:
         if type(policy) is Policy:
             save_policy(self._folder / POLICY, policy)
         elif not self._warned:

@@ -1,92 +1,119 @@
-"""A folder of arrays, kept by Orbax, and the manifest that lists them and vouches for them.
+"""A folder with a file of arrays, and the manifest that lists them and vouches for them.
 
-Each save writes new arrays and then replaces the manifest in one step. So a folder always holds
-the old contents or the new, whenever the process dies.
+Each save writes a new file, reads it back, and then replaces the manifest in one step. So a folder
+always holds the old contents or the new, whenever the process dies.
 """
 
+import contextlib
+import dataclasses
+import itertools
 import json
-import math
+import os
 import re
 import secrets
 import shutil
+import zipfile
 import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import jax
 import numpy as np
 from filelock import FileLock
 
 from jaxrl.core.errors import InputError
-from jaxrl.storage import files
-from jaxrl.storage.files import DamagedError
+from jaxrl.storage import blocks, files
+from jaxrl.storage.blocks import Array
+from jaxrl.storage.files import DamagedError, Document
 
 MANIFEST = "manifest.json"
-Arrays = dict[str, Any]
+Arrays = dict[str, Array]
+Shapes = Mapping[str, jax.ShapeDtypeStruct]
 
-_ARRAYS = re.compile(r"arrays-[0-9a-f]{12}(\.orbax-checkpoint-tmp.*)?")
-# Orbax spends about a millisecond on each array, so the small ones are stored end to end as one.
-_SMALL, _PACKED = 2**16, "small arrays"
+# Format 1 has a folder of this name, or a half-written one, in place of the file.
+_ARRAYS = re.compile(r"arrays-[0-9a-f]{12}(\.npz|\.orbax-checkpoint-tmp.*)?")
 
 
-def by_path(tree: Any) -> Arrays:
+@dataclasses.dataclass(frozen=True)
+class Bundle:
+    """What `save` was given, and the format that it wrote."""
+
+    about: Document
+    arrays: Arrays
+    format: int
+
+
+class _Entry(TypedDict):
+    dtype: str
+    shape: list[int]
+    blocks: int
+    impl: NotRequired[str]  # of a PRNG key
+
+
+class _Checksum:
+    """Of a manifest's contents, and of each block that passes through."""
+
+    def __init__(self, about: Document, index: dict[str, _Entry]) -> None:
+        self.value = zlib.crc32(json.dumps([about, index]).encode())
+
+    def add(self, block: np.ndarray) -> np.ndarray:
+        self.value = zlib.crc32(np.ravel(block).view(np.uint8).data, self.value)
+        return block
+
+
+def by_path(tree: object) -> dict[str, Any]:
     """The leaves of `tree`, by names such as `.params['head']['bias']`."""
     return {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
-def paths(tree: Any) -> Any:
+def paths[Tree](tree: Tree) -> Tree:
     """`tree` with each leaf replaced by its name in `by_path`."""
     return jax.tree.unflatten(jax.tree.structure(tree), by_path(tree))
 
 
-def save(folder: Path, kind: str, about: dict[str, Any], arrays: Arrays) -> None:
-    """Store `arrays` and the JSON `about` in a new folder, or in place of an earlier `kind`."""
-    _check_ours(folder, kind)
+def save(folder: Path, kind: str, about: Document, arrays: Arrays, *, writes: bool = True) -> None:
+    """Store `arrays` and the JSON `about` in a new folder, or in place of an earlier `kind`.
+
+    Processes that share an array must all call this, and all but one with `writes=False`.
+    """
     index = {name: _entry(x) for name, x in arrays.items()}
-    data = {n: np.asarray(jax.random.key_data(x) if _is_key(x) else x) for n, x in arrays.items()}
-    place = folder / f"arrays-{secrets.token_hex(6)}"
-    manifest = {"about": about, "index": index, "checksum": _checksum(about, index, data)}
-    with files.writing(folder), FileLock(folder / files.LOCK):
-        try:
-            with files.writing(folder, Exception):  # TensorStore's full disk is a ValueError
-                _write(place, data)
-            files.write_document(folder / MANIFEST, kind, {"arrays": place.name, **manifest})
-        except files.StorageError:
-            for partial in folder.glob(f"{place.name}*"):
-                shutil.rmtree(partial, ignore_errors=True)
-            raise
-        for old in folder.iterdir():
-            if old != place and _ARRAYS.fullmatch(old.name):
-                shutil.rmtree(old, ignore_errors=True)
-            elif files.is_draft(old):
-                old.unlink()
+    with blocks.stream(map(_data, arrays.values())) as stream:
+        if writes:
+            _check_ours(folder, kind)
+            with files.writing(folder), FileLock(folder / files.LOCK):
+                _replace(folder, kind, about, index, stream)
 
 
-def load(folder: Path, kind: str) -> tuple[dict[str, Any], Arrays]:
-    """What `save` was given, with the arrays in NumPy. It raises `DamagedError` otherwise."""
+def load(folder: Path, kind: str, on_devices: Shapes | None = None) -> Bundle:
+    """What `save` was given, with the arrays in NumPy. It raises `DamagedError` otherwise.
+
+    Large arrays that match `on_devices` go straight to the devices that it gives them.
+    """
     manifest = files.read_document(folder / MANIFEST, kind)
     try:
         about, index = manifest["about"], manifest["index"]
-        data = _read(folder / _ARRAYS.fullmatch(manifest["arrays"])[0], index)  # type: ignore[index]
-        intact, cause = _checksum(about, index, data) == manifest["checksum"], "a wrong checksum"
-    except (MemoryError, ImportError):
+        checksum = _Checksum(about, index)
+        arrays = dict(zip(index, _read(folder, manifest, checksum, on_devices or {}), strict=True))
+        intact, cause = checksum.value == manifest["checksum"], "a wrong checksum"
+    except (MemoryError, ImportError, jax.errors.JaxRuntimeError):
         raise
-    except Exception as error:  # Orbax and TensorStore report damage in many ways
+    except Exception as error:  # zipfile, NumPy and TensorStore report damage in many ways
         intact, cause = False, f"{type(error).__name__} in reading its arrays"
     if not intact:
         if files.read_document(folder / MANIFEST, kind) != manifest:  # a run saved meanwhile
-            return load(folder, kind)
+            return load(folder, kind, on_devices)
         raise DamagedError(f"The {kind} in {folder} is damaged ({cause}).")
     for name, entry in index.items():
         if "impl" in entry:
-            data[name] = jax.random.wrap_key_data(data[name], impl=entry["impl"])
-    return about, data
+            arrays[name] = jax.random.wrap_key_data(arrays[name], impl=entry["impl"])
+    return Bundle(about, arrays, manifest["format"])
 
 
-def mismatch(stored: Arrays, expected: Arrays) -> str | None:
+def mismatch(stored: Arrays | Shapes, expected: Arrays | Shapes) -> str | None:
     """The first way in which two sets of arrays, or of their shapes, differ."""
 
-    def words(x: Any) -> str:
+    def words(x: Array | jax.ShapeDtypeStruct | None) -> str:
         return "absent" if x is None else f"{x.dtype}{list(x.shape)}"
 
     for name in {**expected, **stored}:
@@ -96,67 +123,96 @@ def mismatch(stored: Arrays, expected: Arrays) -> str | None:
 
 
 def _check_ours(folder: Path, kind: str) -> None:
-    if (folder / MANIFEST).exists():
-        files.read_document(folder / MANIFEST, kind)
-    elif others := [name for name in files.contents(folder) if not _ARRAYS.fullmatch(name)]:
+    """Refuse to replace anything but a `kind`, or what damage has left of one."""
+    names, manifest = files.contents(folder), folder / MANIFEST
+    remains = any(map(_ARRAYS.fullmatch, names))
+    if MANIFEST in names:
+        try:
+            files.read_document(manifest, kind)
+        except DamagedError:
+            if not remains and manifest.stat().st_size:
+                raise
+    elif names and not remains:
         raise InputError(
-            f"{folder} holds other files, such as {others[0]}. Save the {kind} to a new folder."
+            f"{folder} holds other files, such as {names[0]}. Save the {kind} to a new folder."
         )
 
 
-def _is_key(x: Any) -> bool:
+def _replace(
+    folder: Path, kind: str, about: Document, index: dict[str, _Entry], stream: Iterable[np.ndarray]
+) -> None:
+    place = folder / f"arrays-{secrets.token_hex(6)}.npz"
+    written, found = _Checksum(about, index), _Checksum(about, index)
+    try:
+        _write(place, map(written.add, stream))
+        with contextlib.suppress(zipfile.BadZipFile, ValueError, EOFError):
+            for block in _stored_blocks(place):
+                found.add(block)
+        if found.value != written.value:
+            raise OSError("it does not read back as it was written")
+        manifest = {"arrays": place.name, "about": about, "index": index, "checksum": found.value}
+        files.write_document(folder / MANIFEST, kind, manifest)
+    except Exception:
+        place.unlink(missing_ok=True)
+        raise
+    for old in folder.iterdir():
+        if old != place and (_ARRAYS.fullmatch(old.name) or files.is_draft(old)):
+            if old.is_dir():
+                shutil.rmtree(old, ignore_errors=True)
+            else:
+                old.unlink()
+
+
+def _is_key(x: Array) -> bool:
     return isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
-def _entry(x: Any) -> dict[str, Any]:
+def _data(x: Array) -> Array:
+    if isinstance(x, jax.Array):
+        return jax.random.key_data(x) if _is_key(x) else x
+    return np.asarray(x)
+
+
+def _entry(x: Array) -> _Entry:
+    data = _data(x)
+    entry = _Entry(dtype=str(data.dtype), shape=list(data.shape), blocks=len(blocks.starts(data)))
     if _is_key(x):
-        return _entry(jax.random.key_data(x)) | {"impl": str(jax.random.key_impl(x))}
-    x = x if hasattr(x, "dtype") else np.asarray(x)
-    return {"dtype": str(x.dtype), "shape": list(x.shape)}
+        entry["impl"] = str(jax.random.key_impl(x))
+    return entry
 
 
-def _checksum(about: Any, index: dict[str, Any], data: Arrays) -> int:
-    total = zlib.crc32(json.dumps([about, index]).encode())
-    for name in index:
-        total = zlib.crc32(_bytes(data[name]).data, total)
-    return total
+def _write(place: Path, stream: Iterable[np.ndarray]) -> None:
+    """The file that `np.savez` writes, without its need to be given every block at once."""
+    with place.open("xb") as file:
+        with zipfile.ZipFile(file, "w") as archive:
+            for number, block in enumerate(stream):
+                # NumPy's format has no name for bfloat16 and its like. The index has.
+                named = block if block.dtype.kind in "biufc" else block.view(f"u{block.itemsize}")
+                with archive.open(f"arr_{number}.npy", "w", force_zip64=True) as member:
+                    np.save(member, named, allow_pickle=False)
+        file.flush()
+        os.fsync(file.fileno())
 
 
-def import_orbax() -> Any:
-    """Orbax, which is slow enough to import that `fit` does so while it trains."""
-    import orbax.checkpoint
-
-    return orbax.checkpoint
+def _stored_blocks(place: Path) -> Iterator[np.ndarray]:
+    with place.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+        yield from archive.values()
 
 
-def _checkpointer() -> Any:
-    """One for this process alone. Orbax's v1 API always waits for the other processes."""
-    orbax, process = import_orbax(), jax.process_index()
-    alone = orbax.options.MultiprocessingOptions(process, {process}, f"jaxrl{process}")
-    handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    return orbax.Checkpointer(handler, multiprocessing_options=alone)
+def _read(folder: Path, manifest: Document, checksum: _Checksum, like: Shapes) -> Iterator[Array]:
+    if not _ARRAYS.fullmatch(manifest["arrays"]):
+        raise ValueError("The manifest names a file that is not its own.")
+    place, index = folder / manifest["arrays"], manifest["index"]
+    if manifest["format"] == 1:
+        from jaxrl.storage import format_1
 
-
-def _write(place: Path, data: Arrays) -> None:
-    small = [_bytes(x) for x in data.values() if x.nbytes <= _SMALL]
-    large = {name: x for name, x in data.items() if x.nbytes > _SMALL}
-    packed = np.concatenate([*small, np.zeros(1, np.uint8)])  # Orbax refuses an empty array
-    with _checkpointer() as writer:
-        writer.save(place, {_PACKED: packed, **large})
-
-
-def _read(place: Path, index: dict[str, Any]) -> Arrays:
-    with _checkpointer() as reader:
-        stored = reader.restore(place)
-    data, packed = {}, stored.pop(_PACKED)
+        yield from map(checksum.add, format_1.read(place, index))
+        return
+    stream = map(checksum.add, _stored_blocks(place))
     for name, entry in index.items():
-        dtype, shape = np.dtype(entry["dtype"]), entry["shape"]
-        if name not in stored:
-            own, packed = np.split(packed, [dtype.itemsize * math.prod(shape)])
-            stored[name] = own.copy().view(dtype)
-        data[name] = np.asarray(stored[name], dtype).reshape(shape)
-    return data
-
-
-def _bytes(x: np.ndarray) -> np.ndarray:
-    return np.ravel(x).view(np.uint8)
+        shape, dtype, wanted = tuple(entry["shape"]), np.dtype(entry["dtype"]), like.get(name)
+        own = (block.view(dtype) for block in itertools.islice(stream, entry["blocks"]))
+        if entry["blocks"] > 1 and wanted and (wanted.shape, wanted.dtype) == (shape, dtype):
+            yield blocks.join_on_devices(own, wanted)
+        else:
+            yield blocks.join(own, shape, dtype)

@@ -7,15 +7,15 @@ import shutil
 from pathlib import Path
 
 import jax
+import numpy as np
 
 from jaxrl.core.errors import InputError
 from jaxrl.storage import bundle
 from jaxrl.storage.description import describe, rebuild
 from jaxrl.storage.files import DamagedError, writing
-from jaxrl.storage.history import Rows
+from jaxrl.storage.history import CHECKPOINTS, Rows
 from jaxrl.training.state import TrainState
 
-CHECKPOINTS = "checkpoints"
 _KIND = "checkpoint"
 _KEPT = 2  # the one before serves if the last is damaged
 
@@ -24,7 +24,7 @@ _log = logging.getLogger("jaxrl")
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
-    """A whole state in host memory, and a row of metrics for each iteration that led to it."""
+    """A whole state, and a row of metrics for each iteration that led to it."""
 
     state: TrainState
     rows: Rows
@@ -35,14 +35,36 @@ class Checkpoint:
         return int(self.state.iteration)
 
 
-def save(run: Path, checkpoint: Checkpoint) -> None:
-    """Add `checkpoint` to the run folder `run`. Only then are older ones removed."""
-    state, place = checkpoint.state, run / CHECKPOINTS / str(checkpoint.iterations)
+def write(place: Path, checkpoint: Checkpoint, *, writes: bool = True) -> None:
+    """Store `checkpoint` in the folder `place`. `writes` is as in `bundle.save`."""
+    state, names = checkpoint.state, {n: f"metrics.{i}" for i, n in enumerate(checkpoint.rows)}
     # A host replay takes its structure from the first rollout, so no template can supply it.
-    about = {"host_replay": describe(bundle.paths(state).host_replay)}
-    about["metrics"] = {name: f"metrics.{i}" for i, name in enumerate(checkpoint.rows)}
-    metrics = {about["metrics"][name]: column for name, column in checkpoint.rows.items()}
-    bundle.save(place, _KIND, about, bundle.by_path(state) | metrics)
+    about = {"host_replay": describe(bundle.paths(state).host_replay), "metrics": names}
+    metrics = {names[name]: column for name, column in checkpoint.rows.items()}
+    bundle.save(place, _KIND, about, bundle.by_path(state) | metrics, writes=writes)
+
+
+def read(place: Path, template: TrainState) -> Checkpoint:
+    """What `write` stored, in the form of `template`. Large arrays go straight to its devices."""
+    shapes = bundle.by_path(template)
+    stored = bundle.load(place, _KIND, shapes)
+    about, arrays = stored.about, stored.arrays
+    rows = {name: np.asarray(arrays.pop(path)) for name, path in about["metrics"].items()}
+    replay = jax.tree.map(arrays.pop, rebuild(about["host_replay"]))
+    if problem := bundle.mismatch(arrays, shapes):
+        raise InputError(
+            f"The checkpoint {place} is for another agent or environment: {problem}. "
+            "Use the code and the library versions that made it; config.json lists those."
+        )
+    state = jax.tree.map(arrays.__getitem__, bundle.paths(template))
+    return Checkpoint(state.replace(host_replay=replay), rows)
+
+
+def save(run: Path, checkpoint: Checkpoint, *, writes: bool = True) -> None:
+    """Add `checkpoint` to the run folder `run`. Only then are older ones removed."""
+    write(run / CHECKPOINTS / str(checkpoint.iterations), checkpoint, writes=writes)
+    if not writes:
+        return
     kept = _complete(run)[:_KEPT]
     with writing(run / CHECKPOINTS):
         for old in _numbered(run):
@@ -56,7 +78,7 @@ def latest(run: Path, template: TrainState) -> Checkpoint | None:
     damage = []
     for place in _complete(run):
         try:
-            checkpoint = _load(place, template)
+            checkpoint = read(place, template)
         except DamagedError as error:
             damage.append(str(error))
             continue
@@ -65,8 +87,8 @@ def latest(run: Path, template: TrainState) -> Checkpoint | None:
         return checkpoint
     if damage:
         raise DamagedError(
-            f"{' '.join(damage)} No checkpoint is intact. Restore one from a copy, or move "
-            f"{run / CHECKPOINTS} away to train again from the start."
+            f"{' '.join(damage)} No checkpoint is intact. Restore one from a copy, or train "
+            "again in a new folder."
         )
     return None
 
@@ -85,16 +107,3 @@ def _numbered(run: Path) -> list[Path]:
 
 def _complete(run: Path) -> list[Path]:
     return [place for place in _numbered(run) if (place / bundle.MANIFEST).exists()]
-
-
-def _load(place: Path, template: TrainState) -> Checkpoint:
-    about, arrays = bundle.load(place, _KIND)
-    rows = {name: arrays.pop(path) for name, path in about["metrics"].items()}
-    replay = jax.tree.map(arrays.pop, rebuild(about["host_replay"]))
-    if problem := bundle.mismatch(arrays, bundle.by_path(template)):
-        raise InputError(
-            f"The checkpoint {place} is for another agent or environment: {problem}. "
-            "Use the code and the library versions that made it; config.json lists those."
-        )
-    state = jax.tree.map(arrays.__getitem__, bundle.paths(template))
-    return Checkpoint(state.replace(host_replay=replay), rows)

@@ -11,8 +11,9 @@ from typing import Any
 
 from jaxrl.core.errors import InputError, JaxrlError
 
-FORMAT = 1
+FORMAT = 2
 LOCK = ".lock"
+Document = dict[str, Any]  # JSON
 _DRAFT = re.compile(r"\..*\.[0-9a-f]{12}\.draft")
 
 
@@ -24,7 +25,7 @@ class DamagedError(StorageError):
     """What was read is not what was written."""
 
 
-def as_path(name: str, path: Any) -> Path:
+def as_path(name: str, path: object) -> Path:
     """`path` made absolute, so that it holds if the working directory changes."""
     if not isinstance(path, (str, os.PathLike)) or not str(path) or "://" in str(path):
         raise InputError(f"{name} must be a local path, such as 'runs/a'; got {path!r}.")
@@ -32,12 +33,12 @@ def as_path(name: str, path: Any) -> Path:
 
 
 @contextlib.contextmanager
-def writing(path: Path, errors: type[Exception] = OSError) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
     """Turn a failure to write `path`, such as a full disk, into a `StorageError`."""
     try:
         yield
-    except errors as error:
-        cause = getattr(error, "strerror", None) or str(error).partition(" [")[0]
+    except OSError as error:
+        cause = error.strerror or error
         raise StorageError(
             f"Could not write {path}: {cause}. Check the disk's free space and your permissions; "
             "what was saved before is intact."
@@ -73,13 +74,13 @@ def contents(folder: Path) -> list[str]:
         return sorted(path.name for path in found if path.name != LOCK and not is_draft(path))
 
 
-def write_document(path: Path, kind: str, content: dict[str, Any]) -> None:
+def write_document(path: Path, kind: str, content: Document) -> None:
     """Write JSON that says what it is, and in which format."""
     document = {"kind": kind, "format": FORMAT, **content}
     write_file(path, json.dumps(document, indent=1, allow_nan=False).encode() + b"\n")
 
 
-def read_document(path: Path, *kinds: str) -> dict[str, Any]:
+def read_document(path: Path, *kinds: str) -> Document:
     """What `write_document` wrote, if it is of one of `kinds` and not from a later release."""
     expected = " or ".join(kinds)
     try:

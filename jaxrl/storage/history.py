@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxrl.storage.files import DamagedError, as_path, read_document
 
-CONFIG, METRICS = "config.json", "metrics.csv"
+CONFIG, METRICS, CHECKPOINTS = "config.json", "metrics.csv", "checkpoints"
 Rows = dict[str, np.ndarray]
 
 _ELEMENT = re.compile(r"(.*?)((?:\[\d+\])*)", re.DOTALL)  # as in advantage_histogram[3]

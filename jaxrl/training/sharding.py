@@ -134,7 +134,9 @@ def spread(run: Callable[..., Any], mesh: Mesh | None, state: Any, *shared: Any)
 def place(state: Any, mesh: Mesh) -> Any:
     """A whole state, of which every process has a copy, laid out on `mesh`."""
 
-    def one(x: Any, sharding: NamedSharding) -> jax.Array:
+    def one(x: jax.Array | np.ndarray, sharding: NamedSharding) -> jax.Array:
+        if isinstance(x, jax.Array) and x.sharding.device_set == sharding.device_set:
+            return jax.device_put(x, sharding)  # it was loaded there
         return jax.make_array_from_callback(x.shape, sharding, x.__getitem__)
 
     return jax.tree.map(_by_data(one), state, shardings(state, mesh))

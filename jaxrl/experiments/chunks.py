@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ import jax
 import numpy as np
 
 from jaxrl.core.errors import InputError, JaxrlError, check_choice
+from jaxrl.experiments import rescue
 from jaxrl.experiments.job import Job
-from jaxrl.experiments.processes import is_first, largest, on_first
+from jaxrl.experiments.processes import is_first, largest, raised_in_all, together
 from jaxrl.experiments.progress import Progress
 from jaxrl.experiments.recorder import Recorder
 from jaxrl.experiments.table import Table, without_clocks
@@ -44,12 +46,13 @@ class Watchers:
             if (value := getattr(self, name)) is not None and not callable(value):
                 raise InputError(f"{name} must be a function; got {value!r}.")
 
-    def tell(self, rows: Rows) -> None:
-        """Pass each of `rows` to `on_metrics`."""
-        if self.on_metrics is not None:
+    def tell(self, rows: Rows) -> bool:
+        """Pass each of `rows` to `on_metrics`, and return whether `stop` asks to stop."""
+        if self.on_metrics is not None and is_first():
             columns = (x.tolist() if x.ndim == 1 else x for x in rows.values())
             for row in zip(*columns, strict=True):
                 self.on_metrics(dict(zip(rows, row, strict=True)))
+        return bool(self.stop and self.stop())
 
 
 def restored(job: Job, checkpoint: Checkpoint) -> TrainState:
@@ -73,28 +76,35 @@ def run(job: Job, folder: Path | None, earlier: Checkpoint | None, watchers: Wat
         else:
             state = driver.resume(restored(job, earlier))
             del earlier  # its replay can be large
-        while table.done < job.iterations and not stopping:
-            began = time.perf_counter()
-            state, metrics = driver.advance(state, min(length, job.iterations - table.done))
-            clock, before = time.perf_counter(), clock
-            rows = table.add(metrics, clock - before)
-            if recorder:
-                recorder.add(rows)
-            if progress:
-                progress.add(rows)
-            on_first(lambda rows=rows: watchers.tell(rows))  # type: ignore[misc]
-            if state.divergence.iteration >= 0:
-                raise _divergence(job, state, table, recorder)
-            target = min(_CHUNK_SECONDS, recorder.interval) if recorder else _CHUNK_SECONDS
-            length, due, stopping = largest(
-                _next_length(len(rows["steps"]), clock - began, target),
-                bool(recorder and recorder.due()),
-                bool(watchers.stop and watchers.stop()),
-            )
-            if recorder and due and not stopping and table.done < job.iterations:
-                recorder.save(state, table.rows())
-        if recorder:
+        if recorder and table.done == job.iterations:  # only its policy can be missing
             recorder.save(state, table.rows())
+        spare = None
+        try:
+            while table.done < job.iterations and not stopping:
+                spare = rescue.spare(state) if recorder else None
+                began = time.perf_counter()
+                state, metrics = driver.advance(state, min(length, job.iterations - table.done))
+                clock, before = time.perf_counter(), clock
+                rows = table.add(metrics, clock - before)
+                if recorder:
+                    recorder.add(rows)
+                if progress:
+                    progress.add(rows)
+                asked = together(partial(watchers.tell, rows))
+                if state.divergence.iteration >= 0:
+                    raise _divergence(job, state, table, recorder)
+                target = min(_CHUNK_SECONDS, recorder.interval) if recorder else _CHUNK_SECONDS
+                length, due, stopping = largest(
+                    _next_length(len(rows["steps"]), clock - began, target),
+                    bool(recorder and recorder.due()),
+                    asked,
+                )
+                if recorder and (due or stopping or table.done == job.iterations):
+                    recorder.save(state, table.rows())
+        except BaseException as error:
+            if recorder and not stopping and raised_in_all(error):
+                rescue.save(driver, spare, table, recorder, time.perf_counter() - clock)
+            raise
     return result(driver.agent, state, without_clocks(table.rows()), table.done)
 
 

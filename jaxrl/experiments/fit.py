@@ -16,7 +16,8 @@ from jaxrl.experiments.job import Job, same_shards
 from jaxrl.experiments.processes import on_first, together
 from jaxrl.experiments.table import without_clocks
 from jaxrl.storage import checkpoints, files, run_folder
-from jaxrl.storage.history import CONFIG
+from jaxrl.storage.history import CHECKPOINTS, CONFIG, read_history
+from jaxrl.storage.policies import POLICY
 from jaxrl.training.driver import result
 from jaxrl.training.state import Run
 
@@ -100,9 +101,23 @@ def load_run(path: Any, *, agent: Agent | None = None, env: Env | None = None) -
     return result(job.driver.agent, state, without_clocks(last.rows), last.iterations)
 
 
+def _check_untrained(folder: Path, old_steps: int, steps: int) -> None:
+    """Refuse to start again over results whose checkpoints have been left behind."""
+    # A run that was killed before its only checkpoint has all its metrics too. It repeats them.
+    if (folder / POLICY).exists() or (
+        steps != old_steps and old_steps <= max(read_history(folder).metrics["steps"], default=0)
+    ):
+        raise InputError(
+            f"The run in {folder} has results but no checkpoint, so it cannot go on, and starting "
+            f"again would overwrite them. Copy its {CHECKPOINTS} folder too, or train in a new one."
+        )
+
+
 def _rewind(folder: Path, job: Job, old_steps: int) -> checkpoints.Checkpoint | None:
     """The checkpoint to go on from, with the folder put back to how it was then."""
     last = together(lambda: checkpoints.latest(folder, job.template))
+    if last is None:
+        together(lambda: _check_untrained(folder, old_steps, job.config["steps"]))
     done, steps = last.iterations if last else 0, job.config["steps"]
     if done > job.iterations:
         raise InputError(

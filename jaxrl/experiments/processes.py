@@ -1,14 +1,13 @@
 """Keeping the processes of a distributed run in step. With one process, these do nothing."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import numpy as np
 
 from jaxrl.core.errors import JaxrlError
 
-T = TypeVar("T")
+_IN_ALL = "Every process of the run stops here."
 
 
 def is_first() -> bool:
@@ -25,16 +24,25 @@ def largest(*values: int) -> list[int]:
     return process_allgather(np.array(values, np.int32)).max(0).tolist()
 
 
-def together(action: Callable[[], T]) -> T:
+def together[T](action: Callable[[], T]) -> T:
     """`action()`. If it fails in any process it fails in all, so that none is left waiting."""
     try:
         result = action()
-    except Exception:
-        largest(1)
+    except Exception as error:
+        if jax.process_count() > 1:
+            largest(1)
+            error.add_note(_IN_ALL)
         raise
     if largest(0)[0]:
-        raise JaxrlError("Another process of this run failed; its output says why.")
+        elsewhere = JaxrlError("Another process of this run failed; its output says why.")
+        elsewhere.add_note(_IN_ALL)
+        raise elsewhere
     return result
+
+
+def raised_in_all(error: BaseException) -> bool:
+    """Whether every process stopped where `error` arose, so that they can still act together."""
+    return jax.process_count() == 1 or _IN_ALL in getattr(error, "__notes__", ())
 
 
 def on_first(action: Callable[[], object]) -> None:

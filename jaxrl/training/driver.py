@@ -10,21 +10,23 @@ from jax import lax
 from jax.sharding import Mesh
 
 from jaxrl.core.protocols import Agent, Env, on_host
-from jaxrl.core.records import Metrics, PerEnv
+from jaxrl.core.records import Metrics, PerEnv, Transition
 from jaxrl.ops.rows import loop
 from jaxrl.training import iteration, sharding
 from jaxrl.training.episodes import Episodes
+from jaxrl.training.interrupts import uninterrupted
 from jaxrl.training.programs import program
 from jaxrl.training.sharding import needs_host
 from jaxrl.training.state import Run, TrainState
 
 MAX_CHUNK = 1024
 Rows = dict[str, np.ndarray]
+Ended = jax.Array | np.ndarray
 
 # Its own jit keeps an environment's constants from becoming inputs of a sharded program.
 iterate = program(iteration.iterate, static_argnames="axis_name")
 _start_agent = program(iteration.start_agent, static_argnames="spec")
-_gather = program(iteration.gather, donate_argnames="state")
+_gather = program(iteration.gather)  # not donated: the state must outlive a failed iteration
 _learn = program(iteration.learn, donate_argnames="state")
 
 
@@ -53,6 +55,7 @@ class Driver:
         self.agent, self.env, self.mesh = agent, env, sharding.as_mesh(mesh)
         self._replays = getattr(agent, "replay", None) == "host"
         self._collector: Any = None
+        self._reached: tuple[TrainState | None, tuple[Rows, ...]] = None, ()
 
     def __enter__(self) -> Self:
         if on_host(self.env):
@@ -86,28 +89,56 @@ class Driver:
         It stops after an iteration that diverges, and after `MAX_CHUNK`.
         """
         iterations = min(iterations, MAX_CHUNK)
+        self._reached = state, ()
         if not needs_host(self.agent, self.env):
-            state, outputs = _chunk(self.agent, self.env, state, iterations, self.mesh)
-            rows, done = jax.device_get(outputs)
-            return state, {name: column[:done] for name, column in rows.items()}
-        rows = []
-        while len(rows) < iterations and not (rows and state.divergence.iteration >= 0):
-            state, metrics = self.iterate(state)
-            rows.append(jax.device_get(metrics))
-        return state, jax.tree.map(lambda *column: np.stack(column), *rows)
+            with uninterrupted():
+                state, outputs = _chunk(self.agent, self.env, state, iterations, self.mesh)
+                rows, done = jax.device_get(outputs)
+                rows = {name: column[:done] for name, column in rows.items()}
+                self._reached = state, (rows,)
+            return state, rows
+        parts: tuple[Rows, ...] = ()
+        while len(parts) < iterations and not (parts and state.divergence.iteration >= 0):
+            gathered = self._gather(state)
+            with uninterrupted():
+                state, metrics = self._learn(*gathered)
+                parts += (jax.tree.map(lambda x: np.asarray(x)[None], jax.device_get(metrics)),)
+                self._reached = state, parts
+        return state, _joined(parts)
+
+    def reached(self) -> tuple[TrainState | None, Rows]:
+        """How far the last `advance` got, in whole iterations, even if it raised.
+
+        The state's arrays are deleted if a compiled program failed after it had consumed them.
+        """
+        state, parts = self._reached
+        return state, _joined(parts) if parts else {}
 
     def iterate(self, state: TrainState) -> tuple[TrainState, Metrics]:
         """One iteration whose environments or replay are on the host."""
+        return self._learn(*self._gather(state))
+
+    def _gather(self, state: TrainState) -> tuple[TrainState, Transition, Ended]:
         replay, state = state.host_replay, state.replace(host_replay=None)
         if self._collector is None:
             state, rollout, ended = _gather(self.agent, self.env, state)
         else:
             state, rollout, ended = self._collector.gather(state)
+        return state.replace(host_replay=replay), rollout, ended
+
+    def _learn(
+        self, state: TrainState, rollout: Transition, ended: Ended
+    ) -> tuple[TrainState, Metrics]:
         if not self._replays:
             return _learn(self.agent, state, rollout, ended)
         from jaxrl.training import host_replay
 
-        return host_replay.learn(self.agent, state.replace(host_replay=replay), rollout, ended)
+        # If this fails, the replay has changed only in the slots that the next rollout overwrites.
+        return host_replay.learn(self.agent, state, rollout, ended)
+
+
+def _joined(parts: tuple[Rows, ...]) -> Rows:
+    return jax.tree.map(lambda *column: np.concatenate(column), *parts)
 
 
 @partial(program, static_argnames="mesh", donate_argnames="state")

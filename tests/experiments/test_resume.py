@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.storage import bundle
+from jaxrl.storage import blocks, bundle
 from tests.experiments import runs
 from tests.experiments.runs import BATCH, MADDPG, PPO, assert_same, fit, snapshot, stopping_after
 from tests.probes import small_ppo
@@ -34,7 +34,7 @@ def stopped(made, tmp_path):
 
 
 def damage(checkpoint):
-    shutil.rmtree(next(checkpoint.glob("arrays-*")))
+    next(checkpoint.glob("arrays-*")).unlink()
 
 
 def edit(path, **changes):
@@ -52,9 +52,11 @@ def half_saved(run):
     [
         lambda run: None,
         half_saved,
-        lambda run: shutil.rmtree(run / "checkpoints"),
+        lambda run: [shutil.rmtree(run / name) for name in ("checkpoints", "policy")],
         lambda run: (run / "metrics.csv").unlink(),
         lambda run: shutil.rmtree(run / "policy"),
+        lambda run: (run / "policy/manifest.json").write_text(""),
+        lambda run: (run / "policy/manifest.json").write_text('{"kind": "pol'),
     ],
 )
 def test_a_resumed_run_equals_a_whole_one(made, stopped, mishap):
@@ -66,9 +68,10 @@ def test_a_resumed_run_equals_a_whole_one(made, stopped, mishap):
     assert (np.diff(jaxrl.read_history(stopped).metrics["seconds"]) >= 0).all()
 
 
-@pytest.mark.parametrize("replay", ["device", "host"])
-def test_maddpg_keeps_its_replay(tmp_path, replay):
-    work = {"agent": MADDPG.replace(replay=replay), "env": runs.spread()}
+@pytest.mark.parametrize(("replay", "mesh"), [("device", 1), ("device", 2), ("host", 1)])
+def test_maddpg_keeps_its_replay(tmp_path, monkeypatch, replay, mesh):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 4096)  # less than the replay's observations
+    work = {"agent": MADDPG.replace(replay=replay), "env": runs.spread(), "mesh": mesh}
     fit(tmp_path, **work, **stopping_after(3))
     assert_same(resume(tmp_path), fit(**work))
 
@@ -121,6 +124,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(made, stopped, caplog)
     ("mishap", "message"),
     [
         (lambda run: [*map(damage, run.glob("checkpoints/*"))], "No checkpoint is intact"),
+        (lambda run: shutil.rmtree(run / "checkpoints"), "has results but no checkpoint"),
         (lambda run: edit(run / "checkpoints/3/manifest.json", format=99), "format 99"),
         (lambda run: edit(run / "config.json", format=99), "format 99"),
         (lambda run: (run / "config.json").write_text("{"), "config.json is damaged"),
@@ -139,9 +143,19 @@ def test_what_cannot_be_resumed_is_left_as_it_is(stopped, mishap, message):
     assert snapshot(stopped) == before
 
 
+@pytest.mark.parametrize("left_behind", [["checkpoints"], ["checkpoints", "policy"]])
+def test_a_finished_run_without_checkpoints_is_not_overwritten(made, tmp_path, left_behind):
+    ignore = shutil.ignore_patterns(*left_behind)
+    run = shutil.copytree(made[0] / "whole", tmp_path / "run", ignore=ignore)
+    before = snapshot(run)
+    with pytest.raises(jaxrl.InputError, match="has results but no checkpoint"):
+        resume(run, steps=10**6)
+    assert snapshot(run) == before
+
+
 def test_a_full_disk_stops_the_run_and_it_can_go_on(made, stopped, monkeypatch):
     def full(place, _):
-        place.mkdir()
+        place.touch()
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with monkeypatch.context() as patch:

@@ -9,8 +9,9 @@ from jaxrl.experiments.job import Job
 from jaxrl.experiments.processes import is_first, on_first, together
 from jaxrl.models.policy import Policy
 from jaxrl.storage import checkpoints, files, run_folder, tensorboard
+from jaxrl.storage.config_file import CONFIG
 from jaxrl.storage.description import rebuild
-from jaxrl.storage.history import CONFIG, Rows
+from jaxrl.storage.history import Rows
 from jaxrl.storage.policies import POLICY, save_policy
 from jaxrl.training.sharding import local
 from jaxrl.training.state import TrainState
@@ -68,7 +69,10 @@ class Recorder:
         on_first(lambda: files.write_document(self._folder / CONFIG, "run", config))
 
     def _add(self, rows: Rows) -> None:
-        run_folder.write_metrics(self._folder, rows, append=bool(rows["iteration"][0]))
+        first = rows["iteration"][0] == 0
+        if first:
+            run_folder.expect_checkpoints(self._folder)
+        run_folder.write_metrics(self._folder, rows, append=not first)
         if self._events is None and self._job.config["tensorboard"]:
             self._events = tensorboard.Events(self._folder, self.saved * self._job.batch)
         if self._events is not None:

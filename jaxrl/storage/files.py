@@ -60,6 +60,12 @@ def write_file(path: Path, content: bytes) -> None:
             draft.unlink(missing_ok=True)
 
 
+def append(path: Path, content: bytes) -> None:
+    """Add to the end of `path`. A kill can leave a part of `content`."""
+    with writing(path), path.open("ab") as file:
+        file.write(content)
+
+
 def is_draft(path: Path) -> bool:
     """Whether a process that was killed in `write_file` left `path` behind."""
     return _DRAFT.fullmatch(path.name) is not None

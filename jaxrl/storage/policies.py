@@ -10,9 +10,9 @@ from jaxrl.core.errors import InputError
 from jaxrl.models.encoding import encode, example, start_moments
 from jaxrl.models.policy import Policy
 from jaxrl.storage import bundle
+from jaxrl.storage.config_file import CONFIG
 from jaxrl.storage.description import CustomCodeError, describe, differences, in_words, rebuild
 from jaxrl.storage.files import as_path, read_document
-from jaxrl.storage.history import CONFIG
 
 POLICY, POLICIES = "policy", "policies"  # in the folder of a run, and of a sweep
 

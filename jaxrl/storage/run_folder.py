@@ -1,6 +1,7 @@
 """The folder of a run or a sweep, held by the one process that may write it."""
 
 import contextlib
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ import filelock
 
 from jaxrl.core.errors import InputError
 from jaxrl.storage import checkpoints, files, history
-from jaxrl.storage.history import CONFIG, METRICS, Rows
+from jaxrl.storage.config_file import CONFIG
+from jaxrl.storage.history import CHECKPOINTS, METRICS, Rows
 
 
 @contextlib.contextmanager
@@ -32,7 +34,7 @@ def held(folder: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def created(folder: Path, kind: str, config: dict[str, Any]) -> Iterator[None]:
-    """Start and hold a new folder. An error before its first metrics leaves nothing behind."""
+    """Start and hold a new folder. An error before its first results leaves nothing behind."""
     if not _is_ours(folder):  # before a lock is put among someone's files
         _check_empty(folder)
     new = [path for path in (folder, *folder.parents) if not path.exists()]
@@ -42,9 +44,8 @@ def created(folder: Path, kind: str, config: dict[str, Any]) -> Iterator[None]:
             files.write_document(folder / CONFIG, kind, config)
             yield
         except BaseException as error:
-            # An interrupted run can be resumed from its config alone; a sweep cannot.
-            resumable = kind == "run" and not isinstance(error, Exception)
-            if not resumable and not (folder / METRICS).exists():
+            # What was only interrupted can be resumed from its config alone.
+            if isinstance(error, Exception) and files.contents(folder) in ([], [CONFIG]):
                 _remove(folder, new)
             raise
 
@@ -53,15 +54,15 @@ def _check_empty(folder: Path) -> None:
     if names := files.contents(folder):
         if _is_ours(folder):
             raise InputError(
-                f"{folder} already holds a run. Choose another folder, or go on with "
-                f"`jaxrl resume {folder}`."
+                f"{folder} already holds a run or a sweep. Choose another folder, or go on with "
+                f"`jaxrl resume {shlex.quote(str(folder))}`."
             )
         raise InputError(f"{folder} holds other files, such as {names[0]}. Choose a new folder.")
 
 
 def _is_ours(folder: Path) -> bool:
     with contextlib.suppress(InputError, files.StorageError):
-        return bool(files.read_document(folder / CONFIG, "run"))
+        return bool(files.read_document(folder / CONFIG, "run", "sweep"))
     return False
 
 
@@ -73,8 +74,15 @@ def _remove(folder: Path, new: list[Path]) -> None:
             path.rmdir()
 
 
+def expect_checkpoints(folder: Path) -> None:
+    """Make their folder, which tells a run that has none yet from a copy made without them."""
+    with files.writing(folder):
+        (folder / CHECKPOINTS).mkdir(exist_ok=True)
+
+
 def rewind(folder: Path, config: dict[str, Any], last: checkpoints.Checkpoint | None) -> None:
     """Put a run back to the checkpoint `last`, or to its start, to go on under `config`."""
+    expect_checkpoints(folder)
     files.write_document(folder / CONFIG, "run", config)
     with files.writing(folder):
         checkpoints.set_aside(folder, last.iterations if last else 0)
@@ -88,7 +96,6 @@ def write_metrics(folder: Path, rows: Rows, *, append: bool) -> None:
     """Add `rows` to metrics.csv, or make them all that it holds."""
     path = folder / METRICS
     if append:
-        with files.writing(path), path.open("ab") as file:
-            file.write(history.lines(rows).encode())
+        files.append(path, history.lines(rows).encode())
     else:
         files.write_file(path, (history.header(rows) + history.lines(rows)).encode())

@@ -1,7 +1,9 @@
 """What a run is to do, and its form in config.json."""
 
+import contextlib
 import dataclasses
 import importlib.metadata
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,17 +13,17 @@ import numpy as np
 import jaxrl
 from jaxrl.core.checks import as_count, as_key, check_range, is_traced
 from jaxrl.core.errors import InputError, check_choice
+from jaxrl.core.protocols import Agent, Env
 from jaxrl.envs.registry import make, recipe
+from jaxrl.experiments.imports import only_installed
 from jaxrl.storage import tensorboard
+from jaxrl.storage.config_file import require, using
 from jaxrl.storage.description import CustomCodeError, describe, differences, rebuild
-from jaxrl.storage.files import DamagedError
-from jaxrl.storage.history import CONFIG
+from jaxrl.storage.files import Document
 from jaxrl.training.driver import Driver
 from jaxrl.training.plan import plan
 from jaxrl.training.sharding import as_mesh, shardings
 from jaxrl.training.state import TrainState
-
-_NEEDED = {"agent", "env", "key", "steps", "checkpoint_every", "tensorboard"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,11 +78,10 @@ class Job:
         cls, folder: Path, config: dict[str, Any], agent: Any, env: Any, mesh: Any = None
     ) -> Self:
         """The job that `config` describes. `agent` and `env` supply code, and must match it."""
-        for name in _NEEDED - config.keys():
-            raise DamagedError(f"{folder / CONFIG} is damaged: it has no {name!r}.")
-        agent = _recover("agent", config["agent"], agent, describe, rebuild)
-        env = _recover("env", config["env"], env, describe_env, rebuild_env)
-        key, every = rebuild(config["key"]), rebuild(config["checkpoint_every"])
+        require(folder, config, "checkpoint_every", "tensorboard")
+        agent, env, key = recover_work(folder, config, agent, env)
+        with using(folder, "checkpoint_every"):
+            every = rebuild(config["checkpoint_every"])
         return cls.checked(agent, env, key, config["steps"], mesh, every, config["tensorboard"])
 
     @property
@@ -109,11 +110,31 @@ def describe_env(env: Any) -> dict[str, Any]:
     return {"name": found[0], "options": describe(found[1])}
 
 
-def rebuild_env(description: dict[str, Any], **changes: Any) -> Any:
-    """The environment that was described, with `changes` to its options."""
+def rebuild_env(folder: Path, description: Document, /, **changes: object) -> Env:
+    """The environment that `folder` describes, with `changes` to its options."""
     if "class" in description:
         raise CustomCodeError(description["class"].removeprefix("custom:"))
-    return make(description["name"], **rebuild(description["options"]) | changes)
+    with using(folder, "env"), only_installed(folder):
+        return make(description["name"], **rebuild(description["options"]) | changes)
+
+
+def recover_work(
+    folder: Path, config: Document, agent: Agent | None, env: Env | None
+) -> tuple[Agent, Env, jax.Array]:
+    """What `describe_work` was given. `agent` and `env` supply code, and must match `config`."""
+    require(folder, config, "agent", "env", "key", "steps")
+    if agent is None:
+        with passed_again("agent"), using(folder, "agent"):
+            agent = rebuild(config["agent"])
+    else:
+        check_same("agent", config["agent"], describe(agent))
+    if env is None:
+        with passed_again("env"):
+            env = rebuild_env(folder, config["env"])
+    else:
+        check_same("env", config["env"], describe_env(env))
+    with using(folder, "key"):
+        return agent, env, as_key(rebuild(config["key"]))
 
 
 def same_shards(config: dict[str, Any], mesh: Any) -> Any:
@@ -126,15 +147,19 @@ def same_shards(config: dict[str, Any], mesh: Any) -> Any:
     return mesh
 
 
-def _recover(name: str, saved: Any, given: Any, describe_it: Any, rebuild_it: Any) -> Any:
-    if given is None:
-        try:
-            return rebuild_it(saved)
-        except CustomCodeError as needed:
-            raise InputError(
-                f"The run's {name} has code of your own ({needed}), which is never stored. "
-                f"In Python, pass it again: jaxrl.resume(path, {name}=...), or jaxrl.load_run."
-            ) from None
-    if changed := differences(saved, describe_it(given), name):
+@contextlib.contextmanager
+def passed_again(name: str) -> Iterator[None]:
+    """Ask for the argument `name` if its description turns out to name the user's own code."""
+    try:
+        yield
+    except CustomCodeError as needed:
+        raise InputError(
+            f"The run's {name} has code of your own ({needed}), which is never stored. "
+            f"In Python, pass it again: jaxrl.resume(path, {name}=...), or jaxrl.load_run."
+        ) from None
+
+
+def check_same(name: str, saved: object, given: object) -> None:
+    """Refuse an argument `name` whose description is not the saved one."""
+    if changed := differences(saved, given, name):
         raise InputError(f"{name} must be the one that began the run, but {'; '.join(changed)}.")
-    return given

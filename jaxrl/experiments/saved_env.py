@@ -4,9 +4,9 @@ from typing import Any
 
 from jaxrl.core.errors import InputError
 from jaxrl.experiments.job import rebuild_env
+from jaxrl.storage.config_file import CONFIG, read_config, require
 from jaxrl.storage.description import CustomCodeError
-from jaxrl.storage.files import as_path, read_document
-from jaxrl.storage.history import CONFIG
+from jaxrl.storage.files import as_path
 from jaxrl.storage.policies import POLICIES, POLICY
 
 
@@ -15,11 +15,13 @@ def load_env(path: Any, /, **changes: Any) -> Any:
     folder = as_path("path", path)
     depth = 1 if folder.name == POLICY else 2 if folder.parent.name == POLICIES else 0
     depth = 0 if (folder / CONFIG).exists() else depth
-    config = (folder, *folder.parents)[depth] / CONFIG
-    if not config.exists():
+    run = (folder, *folder.parents)[depth]
+    if not (run / CONFIG).exists():
         raise InputError(f"{folder} is in no run folder, so its environment is unknown. Name one.")
+    config = read_config(run, "run", "sweep")
+    require(run, config, "env")
     try:
-        return rebuild_env(read_document(config, "run", "sweep")["env"], **changes)
+        return rebuild_env(run, config["env"], **changes)
     except CustomCodeError as needed:
         raise InputError(
             f"The environment of {folder} has code of your own ({needed}), which is never stored. "

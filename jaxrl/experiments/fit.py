@@ -14,12 +14,16 @@ from jaxrl.core.protocols import Agent, Env
 from jaxrl.experiments import chunks
 from jaxrl.experiments.job import Job, same_shards
 from jaxrl.experiments.processes import on_first, together
+from jaxrl.experiments.sweeps import resume_sweep
 from jaxrl.experiments.table import without_clocks
 from jaxrl.storage import checkpoints, files, run_folder
-from jaxrl.storage.history import CHECKPOINTS, CONFIG, read_history
+from jaxrl.storage.config_file import read_config, require
+from jaxrl.storage.history import CHECKPOINTS, METRICS, read_history
 from jaxrl.storage.policies import POLICY
 from jaxrl.training.driver import result
+from jaxrl.training.grid import Grid
 from jaxrl.training.state import Run
+from jaxrl.training.sweep import Sweep
 
 _log = logging.getLogger("jaxrl")
 
@@ -65,34 +69,43 @@ def resume(
     steps: int | None = None,
     agent: Agent | None = None,
     env: Env | None = None,
+    grid: Grid | None = None,
     mesh: Any = None,
     on_metrics: Callable[[dict[str, Any]], object] | None = None,
     progress: bool = True,
     stop: Callable[[], bool] | None = None,
-) -> Run:
+) -> Run | Sweep:
     """Finish the run in `path` from its last intact checkpoint, or from its start if it has none.
+
+    If `path` holds a sweep, train the runs that it lacks, and return the whole `Sweep`.
 
     Args:
         steps: A new total. Schedules are recomputed against it.
         agent: The run's agent, needed only if it has code of your own. Likewise `env`.
+        grid: A sweep's grid, needed only if it has code of your own.
         mesh: The devices to use, as many as the run had. None takes the first.
     """
     watchers = chunks.Watchers(on_metrics, progress, stop)
     folder = files.as_path("path", path)
-    files.read_document(folder / CONFIG, "run")  # before a lock is put among someone's files
+    read_config(folder, "run", "sweep")  # before a lock is put among someone's files
     with contextlib.ExitStack() as stack:
         on_first(lambda: stack.enter_context(run_folder.held(folder)))
-        config = files.read_document(folder / CONFIG, "run")
+        config = read_config(folder, "run", "sweep")
+        if config["kind"] == "sweep":
+            _refuse(folder, "sweep", steps=steps, mesh=mesh, on_metrics=on_metrics, stop=stop)
+            return resume_sweep(folder, config, agent, env, grid)
+        _refuse(folder, "run", grid=grid)
+        require(folder, config, "steps")
         wanted = config if steps is None else config | {"steps": as_count("steps", steps)}
         job = together(lambda: Job.stored(folder, wanted, agent, env, same_shards(config, mesh)))
         # Handed over, not kept: the run must be able to free the stored replay.
-        return chunks.run(job, folder, _rewind(folder, job, config["steps"]), watchers)
+        return chunks.run(job, folder, _rewind(folder, job, config), watchers)
 
 
 def load_run(path: Any, *, agent: Agent | None = None, env: Env | None = None) -> Run:
     """The run in `path` as of its last intact checkpoint. `agent` and `env` are as in `resume`."""
     folder = files.as_path("path", path)
-    config = files.read_document(folder / CONFIG, "run")
+    config = read_config(folder, "run")
     job = Job.stored(folder, config | {"tensorboard": False}, agent, env)
     if (last := checkpoints.latest(folder, job.template)) is None:
         raise InputError(f"The run in {folder} has no checkpoint yet. Resume it first.")
@@ -101,24 +114,30 @@ def load_run(path: Any, *, agent: Agent | None = None, env: Env | None = None) -
     return result(job.driver.agent, state, without_clocks(last.rows), last.iterations)
 
 
-def _check_untrained(folder: Path, old_steps: int, steps: int) -> None:
+def _refuse(folder: Path, kind: str, **arguments: object) -> None:
+    for name, value in arguments.items():
+        if value is not None:
+            raise InputError(f"{folder} holds a {kind}, which takes no {name}; got {value!r}.")
+
+
+def _check_untrained(folder: Path, config: files.Document) -> None:
     """Refuse to start again over results whose checkpoints have been left behind."""
-    # A run that was killed before its only checkpoint has all its metrics too. It repeats them.
-    if (folder / POLICY).exists() or (
-        steps != old_steps and old_steps <= max(read_history(folder).metrics["steps"], default=0)
-    ):
+    copied = (folder / METRICS).exists() and not (folder / CHECKPOINTS).exists()
+    if copied and config["format"] == 1:  # which made that folder only with the first checkpoint
+        copied = config["steps"] <= max(read_history(folder).metrics["steps"], default=0)
+    if copied or (folder / POLICY).exists():
         raise InputError(
             f"The run in {folder} has results but no checkpoint, so it cannot go on, and starting "
             f"again would overwrite them. Copy its {CHECKPOINTS} folder too, or train in a new one."
         )
 
 
-def _rewind(folder: Path, job: Job, old_steps: int) -> checkpoints.Checkpoint | None:
+def _rewind(folder: Path, job: Job, config: files.Document) -> checkpoints.Checkpoint | None:
     """The checkpoint to go on from, with the folder put back to how it was then."""
     last = together(lambda: checkpoints.latest(folder, job.template))
     if last is None:
-        together(lambda: _check_untrained(folder, old_steps, job.config["steps"]))
-    done, steps = last.iterations if last else 0, job.config["steps"]
+        together(lambda: _check_untrained(folder, config))
+    done, steps, old_steps = last.iterations if last else 0, job.config["steps"], config["steps"]
     if done > job.iterations:
         raise InputError(
             f"steps is the run's new total, so it must be at least the {done * job.batch:,} that "

@@ -44,6 +44,11 @@ def write(place: Path, checkpoint: Checkpoint, *, writes: bool = True) -> None:
     bundle.save(place, _KIND, about, bundle.by_path(state) | metrics, writes=writes)
 
 
+def exists(place: Path) -> bool:
+    """Whether a `write` to `place` got to its end."""
+    return (place / bundle.MANIFEST).exists()
+
+
 def read(place: Path, template: TrainState) -> Checkpoint:
     """What `write` stored, in the form of `template`. Large arrays go straight to its devices."""
     shapes = bundle.by_path(template)
@@ -106,4 +111,4 @@ def _numbered(run: Path) -> list[Path]:
 
 
 def _complete(run: Path) -> list[Path]:
-    return [place for place in _numbered(run) if (place / bundle.MANIFEST).exists()]
+    return list(filter(exists, _numbered(run)))

@@ -1,20 +1,33 @@
 """The axes of a sweep."""
 
 import itertools
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxrl.core.checks import as_count
 from jaxrl.core.errors import InputError
+from jaxrl.training.memory import check_fits, host_memory
 from jaxrl.training.summary import label
 
+Grid = Mapping[str, Sequence[Any]]
+Axes = dict[str, tuple[Any, ...]]
 
-def grid_axes(grid: Any) -> dict[str, tuple[Any, ...]]:
-    """The checked values of each field of `grid`."""
+_LEAST_RUN_BYTES = 2**12  # what is kept of the smallest run
+
+
+def sweep_axes(grid: Grid | None, seeds: int) -> Axes:
+    """The checked values of each field of `grid`, and then of "seed"."""
     if not isinstance(grid, Mapping | None):
         raise InputError(f"grid must be a dict such as {{'lam': [0.9, 0.95]}}; got {grid!r}.")
+    seeds = as_count("seeds", seeds)
+    lengths = [len(x) for x in (grid or {}).values() if isinstance(x, (list, tuple, range))]
+    runs = seeds * math.prod(lengths)  # counted first, since listing too many would never end
+    advice = "Lower seeds, or shorten the grid."
+    check_fits({f"sweep's {runs:,} runs": (runs * _LEAST_RUN_BYTES, advice)}, host_memory())
     axes = {name: _plain(values) for name, values in (grid or {}).items()}
     for name, values in axes.items():
         if name == "seed":
@@ -23,7 +36,7 @@ def grid_axes(grid: Any) -> dict[str, tuple[Any, ...]]:
             raise InputError(f"grid[{name!r}] must be a list of some values; got {values!r}.")
         if any(_same(*pair) for pair in itertools.combinations(values, 2)):
             raise InputError(f"grid[{name!r}] holds a value twice: {values!r}.")
-    return axes
+    return {**axes, "seed": tuple(range(seeds))}
 
 
 def _plain(value: Any) -> Any:

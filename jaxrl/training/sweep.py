@@ -2,10 +2,10 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -15,10 +15,10 @@ from jaxrl.core.checks import as_count, as_key, is_traced
 from jaxrl.core.errors import InputError, nearest
 from jaxrl.core.memory import check_fits, host_memory, nbytes
 from jaxrl.core.protocols import Agent, Env
-from jaxrl.training.driver import result
-from jaxrl.training.grid import grid_axes, position, settings
+from jaxrl.training.driver import Driver, Rows, result
+from jaxrl.training.grid import Axes, Grid, position, settings, sweep_axes
 from jaxrl.training.loop import run_on_device, train
-from jaxrl.training.plan import HOST_PART, capacity, footprint, plan, traceable
+from jaxrl.training.plan import HOST_PART, capacity, footprint, plan, traceable, traceable_env
 from jaxrl.training.programs import program
 from jaxrl.training.sharding import AXIS, fetch, mesh_of, needs_host
 from jaxrl.training.state import Run, TrainState
@@ -26,7 +26,7 @@ from jaxrl.training.summary import Score, Summary, final_score
 
 
 @dataclasses.dataclass(frozen=True)
-class _Member:
+class Member:
     """One run: its place in the flattened axes, and its plan."""
 
     index: int
@@ -48,10 +48,10 @@ class Sweep:
 
     agent: Any
     env: Any
-    axes: dict[str, tuple[Any, ...]]
+    axes: Axes
     metrics: dict[str, np.ndarray]
     diverged: np.ndarray
-    _ends: dict[int, tuple[_Member, TrainState, int]]  # a batch of states, and the member's row
+    _ends: dict[int, tuple[Member, TrainState, int]]  # a batch of states, and the member's row
 
     def __repr__(self) -> str:
         return f"Sweep(axes={self.axes}, diverged={self.diverged.sum()} of {self.diverged.size})"
@@ -96,7 +96,7 @@ def sweep(
     *,
     steps: int,
     seeds: int,
-    grid: Mapping[str, Sequence[Any]] | None = None,
+    grid: Grid | None = None,
     max_parallel: int | None = None,
     keep_replay: bool = False,
 ) -> Sweep:
@@ -110,36 +110,99 @@ def sweep(
         max_parallel: The most runs in memory at once, over all devices. None is all of them.
         keep_replay: Whether each run's state keeps its replay, which `jaxrl.step` needs to go on.
     """
-    key, (_, traced_env) = as_key(key), traceable(agent, env)
-    if is_traced((agent, traced_env, jax.random.key_data(key))):
-        raise InputError("sweep returns NumPy arrays, so it cannot be traced. Use vmap of train.")
-    axes = {**grid_axes(grid), "seed": tuple(range(as_count("seeds", seeds)))}
-    groups = _groups(agent, env, steps, axes)
-    most = max(map(len, groups)) if max_parallel is None else as_count("max_parallel", max_parallel)
-    _check_memory(groups, traced_env, key, most, keep_replay)
-    ends: dict[int, tuple[_Member, TrainState, int]] = {}
-    shape, blocks = tuple(map(len, axes.values())), []
-    diverged = np.zeros(shape, bool)
-    for group in groups:
-        for members, states, metrics in _batches(group, traced_env, key, most, keep_replay):
-            indices, first = [member.index for member in members], members[0].agent
-            counted = np.arange(1, metrics["episodes"].shape[1] + 1)
-            counted = np.tile(counted * first.num_envs * first.rollout_steps, (len(members), 1))
-            blocks.append((indices, {"steps": counted, **metrics}))
-            diverged.flat[indices] = states.divergence.iteration >= 0
-            ends |= {member.index: (member, states, row) for row, member in enumerate(members)}
-    return Sweep(agent, env, axes, _merge(blocks, shape), diverged, ends)
+    planned = SweepPlan.checked(agent, env, key, steps, seeds, grid, max_parallel, keep_replay)
+    return planned.results([train() for _, train in planned.batches()])
 
 
-def _groups(agent: Any, env: Any, steps: int, axes: dict[str, Any]) -> list[list[_Member]]:
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """Finished runs. Their states and metrics are in host memory, with a row for each."""
+
+    members: list[Member]
+    states: TrainState
+    metrics: Rows
+
+
+@dataclasses.dataclass(frozen=True)
+class SweepPlan:
+    """A sweep that has passed every check. Each of `groups` needs one program."""
+
+    agent: Agent
+    env: Env
+    key: jax.Array
+    axes: Axes
+    groups: list[list[Member]]
+    max_parallel: int
+    keep_replay: bool
+
+    @classmethod
+    def checked(
+        cls,
+        agent: Agent,
+        env: Env,
+        key: jax.Array | int,
+        steps: int,
+        seeds: int,
+        grid: Grid | None,
+        max_parallel: int | None,
+        keep_replay: bool = False,
+    ) -> Self:
+        """The plan for `sweep`'s arguments."""
+        key, (_, traced_env) = as_key(key), traceable(agent, env)
+        if is_traced((agent, traced_env, jax.random.key_data(key))):
+            raise InputError(
+                "sweep returns NumPy arrays, so it cannot be traced. Use vmap of train."
+            )
+        axes = sweep_axes(grid, seeds)
+        groups = _groups(agent, env, steps, axes)
+        most = max(map(len, groups)) if max_parallel is None else max_parallel
+        most = as_count("max_parallel", most)
+        _check_memory(groups, traced_env, key, most, keep_replay)
+        return cls(agent, env, key, axes, groups, most, keep_replay)
+
+    def batches(self) -> Iterator[tuple[list[Member], Callable[[], Batch]]]:
+        """The runs that train together, and the function that trains them."""
+        env = traceable_env(self.env)
+        for group in self.groups:
+            if needs_host(group[0].agent, env):
+                size, how = 1, partial(_train_alone, env, self.key, self.keep_replay)
+            else:
+                devices, size = _arrangement(len(group), self.max_parallel)
+                how = partial(_train_together, env, self.key, self.keep_replay, devices, size)
+            for first in range(0, len(group), size):
+                members = group[first : first + size]
+                yield members, partial(how, members)
+
+    def template(self, member: Member) -> TrainState:
+        """The shapes of what is kept of `member`'s last state."""
+        driver = Driver(member.agent, traceable_env(self.env))
+        state = jax.eval_shape(lambda key: driver.start(key, member.iterations), self.key)
+        return _kept(state, self.keep_replay)
+
+    def results(self, batches: list[Batch]) -> Sweep:
+        """The sweep of `batches`. The metrics of a run that is in none of them mean nothing."""
+        ends: dict[int, tuple[Member, TrainState, int]] = {}
+        shape, blocks = tuple(map(len, self.axes.values())), []
+        diverged = np.zeros(shape, bool)
+        for batch in batches:
+            indices, first = [member.index for member in batch.members], batch.members[0].agent
+            counted = np.arange(1, batch.metrics["episodes"].shape[1] + 1)
+            counted = np.tile(counted * first.num_envs * first.rollout_steps, (len(indices), 1))
+            blocks.append((indices, {"steps": counted, **batch.metrics}))
+            diverged.flat[indices] = batch.states.divergence.iteration >= 0
+            ends |= {m.index: (m, batch.states, row) for row, m in enumerate(batch.members)}
+        return Sweep(self.agent, self.env, self.axes, _merge(blocks, shape), diverged, ends)
+
+
+def _groups(agent: Any, env: Any, steps: int, axes: dict[str, Any]) -> list[list[Member]]:
     """All members, checked, and grouped by the program that they need."""
     if len(axes) > 1 and not hasattr(agent, "replace"):
         raise InputError("A grid needs an agent with `replace`, as a jaxrl.Config has.")
-    groups: dict[Any, list[_Member]] = {}
+    groups: dict[Any, list[Member]] = {}
     index = itertools.count()
     for setting in settings(axes):
         planned, _, iterations = plan(agent.replace(**setting) if setting else agent, env, steps)
-        members = [_Member(next(index), planned, seed, iterations) for seed in axes["seed"]]
+        members = [Member(next(index), planned, seed, iterations) for seed in axes["seed"]]
         groups.setdefault(jax.tree.structure(planned), []).extend(members)
     return list(groups.values())
 
@@ -153,7 +216,7 @@ def _arrangement(count: int, most: int) -> tuple[int, int]:
     return devices, devices * -(-turns // batches)
 
 
-def _check_memory(groups: list[list[_Member]], env: Any, key: Any, most: int, replay: bool) -> None:
+def _check_memory(groups: list[list[Member]], env: Any, key: Any, most: int, replay: bool) -> None:
     kept = 0
     for group in groups:
         agent = group[0].agent
@@ -180,26 +243,23 @@ def _kept(state: TrainState, replay: bool) -> TrainState:
     return state if replay else state.replace(agent=_without_replay(state.agent), host_replay=None)
 
 
-def _batches(group: list[_Member], env: Any, key: Any, most: int, replay: bool) -> Iterator[Any]:
-    """Train `group` a batch at a time. Yields the members, and their states and metrics."""
-    agent, iterations = group[0].agent, group[0].iterations
-    if needs_host(agent, env):
-        steps = iterations * agent.num_envs * agent.rollout_steps
-        for member in group:
-            run = train(member.agent, env, jax.random.fold_in(key, member.seed), steps=steps)
-            ended = fetch((_kept(run.state, replay), run.metrics))
-            del run  # its replay must go before the next one's is allocated
-            yield [member], *jax.tree.map(lambda x: x[None], ended)
-        return
-    devices, size = _arrangement(len(group), most)
-    mesh = mesh_of(devices)
-    for first in range(0, len(group), size):
-        members = group[first : first + size]
-        padded = members + members[-1:] * (size - len(members))
-        agents = jax.tree.map(_stack, *(member.agent for member in padded))
-        seeds = np.array([member.seed for member in padded], np.int32)
-        ended = fetch(_train_batch(agents, seeds, env, fetch(key), iterations, mesh, replay))
-        yield members, *jax.tree.map(itemgetter(slice(len(members))), ended)
+def _train_alone(env: Env, key: jax.Array, replay: bool, members: list[Member]) -> Batch:
+    (member,) = members
+    steps = member.iterations * member.agent.num_envs * member.agent.rollout_steps
+    run = train(member.agent, env, jax.random.fold_in(key, member.seed), steps=steps)
+    ended = fetch((_kept(run.state, replay), run.metrics))
+    return Batch(members, *jax.tree.map(lambda x: x[None], ended))
+
+
+def _train_together(
+    env: Env, key: jax.Array, replay: bool, devices: int, size: int, members: list[Member]
+) -> Batch:
+    padded = members + members[-1:] * (size - len(members))
+    agents = jax.tree.map(_stack, *(member.agent for member in padded))
+    seeds = np.array([member.seed for member in padded], np.int32)
+    iterations, mesh = members[0].iterations, mesh_of(devices)
+    ended = fetch(_train_batch(agents, seeds, env, fetch(key), iterations, mesh, replay))
+    return Batch(members, *jax.tree.map(itemgetter(slice(len(members))), ended))
 
 
 def _stack(*values: Any) -> np.ndarray:

@@ -12,7 +12,7 @@ from jaxrl.core.errors import JaxrlError
 # name: the module whose function of that name runs it, and what it does
 _COMMANDS = {
     "train": ("training", "Train an agent, write a run folder, and score the policy."),
-    "resume": ("training", "Finish a run that was stopped or killed, or train it for longer."),
+    "resume": ("training", "Finish a run or a sweep that was stopped, or train a run for longer."),
     "sweep": ("sweeping", "Train many seeds and settings at once, and compare them."),
     "evaluate": ("results", "Score a saved policy."),
     "export": ("results", "Write a saved policy as a program that runs without jaxrl."),

@@ -4,17 +4,21 @@ import argparse
 import contextlib
 import os
 import signal
+import socket
+import sys
+import threading
+import time
 from collections.abc import Iterator
-from typing import Any
 
 import jax
-import platformdirs
 import psutil
 
+from jaxrl.cli.cache import use_cache
 from jaxrl.core.errors import InputError
 from jaxrl.envs.registry import HOST_PREFIXES
 
-_CACHE_BYTES = 2**30
+_WAIT_MS = 300_000
+_GRACE_SECONDS = 2  # for closing environments after SIGTERM
 
 
 def add_cluster_flags(parser: argparse.ArgumentParser) -> None:
@@ -43,15 +47,6 @@ def start(args: argparse.Namespace, env: str, cpu_devices: int = 0) -> None:
             jax.config.update("jax_num_cpu_devices", max(cores(), cpu_devices))
 
 
-def use_cache() -> None:
-    """Keep compiled programs between commands, unless JAX has been told where already."""
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        folder = platformdirs.user_cache_path("jaxrl") / "compiled"
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-
-
 def cores() -> int:
     """How many this process may use."""
     process = psutil.Process()
@@ -60,6 +55,8 @@ def cores() -> int:
 
 def _join_cluster(args: argparse.Namespace) -> bool:
     manual = args.coordinator, args.processes, args.process_id
+    # Otherwise JAX takes SIGTERM for itself, and ignores it.
+    jax.config.update("jax_enable_preemption_service", False)
     if manual == (None, None, None):
         if args.distributed:
             try:
@@ -78,7 +75,49 @@ def _join_cluster(args: argparse.Namespace) -> bool:
     jax.distributed.initialize(
         *manual, coordinator_bind_address=args.coordinator, cluster_detection_method="deactivate"
     )
+    _share_gpus(args.process_id, args.processes)
     return True
+
+
+def _share_gpus(process: int, processes: int) -> None:
+    """Give each of the processes that see the same GPUs one of them, as JAX does under Slurm."""
+    from jax._src.distributed import global_state  # the public collectives would open every GPU
+
+    chosen = [os.environ.get(f"{maker}_VISIBLE_DEVICES") for maker in ("CUDA", "HIP", "ROCR")]
+    client, seen = global_state.client, f"{socket.gethostname()} {chosen}"
+    assert client is not None
+    client.key_value_set(f"jaxrl/gpus/{process}", seen)
+    views = [client.blocking_key_value_get(f"jaxrl/gpus/{i}", _WAIT_MS) for i in range(processes)]
+    for setting in ("jax_cuda_visible_devices", "jax_rocm_visible_devices"):
+        if views.count(seen) > 1 and jax.config.values[setting] == "all":
+            jax.config.update(setting, str(views[:process].count(seen)))
+
+
+@contextlib.contextmanager
+def exit_on_sigterm() -> Iterator[None]:
+    """Turn SIGTERM into exit status 143, even while compiled code or another process is awaited."""
+    status, first = 128 + signal.SIGTERM, jax.process_index() == 0
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+
+    def watch() -> None:
+        with reader:
+            while number := reader.recv(1):
+                if number[0] == signal.SIGTERM:
+                    # Process 0 outlives the others, which would abort on losing it.
+                    time.sleep(_GRACE_SECONDS + first)
+                    os._exit(status)
+
+    usual = signal.signal(signal.SIGTERM, lambda *_: sys.exit(status))
+    # Python runs a handler only between its own instructions, but writes to this socket at once.
+    wakeup = signal.set_wakeup_fd(writer.fileno())
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(wakeup)
+        signal.signal(signal.SIGTERM, usual)
+        writer.close()
 
 
 @contextlib.contextmanager
@@ -91,7 +130,7 @@ def signals() -> Iterator[list[int]]:
         for number, handler in usual.items():
             signal.signal(number, handler)
 
-    def note(number: int, _: Any) -> None:
+    def note(number: int, _: object) -> None:
         received.append(number)
         restore()
         os.write(2, b"\nSaving a checkpoint, then stopping. Press Ctrl-C again to stop now.\n")

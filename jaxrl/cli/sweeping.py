@@ -1,7 +1,9 @@
 """`jaxrl sweep`."""
 
 import argparse
+import shlex
 import time
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 import jaxrl
 from jaxrl.cli import flags, runtime, work
 from jaxrl.core.errors import InputError, JaxrlError
+from jaxrl.training.sweep import Sweep
 
 
 def sweep(parser: argparse.ArgumentParser, words: list[str]) -> None:
@@ -33,15 +36,26 @@ def sweep(parser: argparse.ArgumentParser, words: list[str]) -> None:
         raise InputError(f"{flags.flag(name)} would do nothing, since --grid sets {name} too.")
     runtime.start(args, args.env)
     agent, env, steps = work.chosen(args, grid)
-    out, began = work.folder(args), time.perf_counter()
+    out = work.folder(args)
     work.say(f"Sweeping {type(agent).__name__} on {args.env}, {_devices()}, in {out}")
     size = {"steps": steps, "seeds": args.seeds, "max_parallel": args.max_parallel}
-    runs = jaxrl.fit_sweep(agent, env, args.seed, grid=grid, out=out, **size)
+    follow(lambda: jaxrl.fit_sweep(agent, env, args.seed, grid=grid, out=out, **size), out)
+
+
+def follow(go: Callable[[], Sweep], out: str) -> None:
+    """Train a sweep's runs until the end or a signal, and print each setting's score."""
+    began = time.perf_counter()
+    try:
+        with runtime.exit_on_sigterm():
+            runs = go()
+    except (KeyboardInterrupt, SystemExit):
+        work.say(f"Finished runs are kept. Go on with: jaxrl resume {shlex.quote(out)}")
+        raise
     total, seconds = np.nanmax(runs.metrics["steps"], -1).sum(), time.perf_counter() - began
     work.say(str(runs.summary()))
     work.say(
-        f"Trained {runs.diverged.size:,} runs, {total:,.0f} steps in all, in {seconds:.1f} s with "
-        "compiling and saving."
+        f"The sweep has {runs.diverged.size:,} runs, {total:,.0f} steps in all. This command took "
+        f"{seconds:.1f} s, with compiling and saving."
     )
     if runs.diverged.all():
         raise JaxrlError("Every run diverged.")

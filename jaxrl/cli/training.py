@@ -4,15 +4,18 @@ import argparse
 import shlex
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 
 import jaxrl
-from jaxrl.cli import flags, results, runtime, work
+from jaxrl.cli import flags, results, runtime, sweeping, work
 from jaxrl.core.checks import as_count
+from jaxrl.experiments.job import passed_again
 from jaxrl.experiments.processes import is_first, largest
-from jaxrl.storage.files import as_path, read_document
-from jaxrl.storage.history import CONFIG
+from jaxrl.storage.config_file import read_config, using
+from jaxrl.storage.description import rebuild
+from jaxrl.storage.files import as_path
 from jaxrl.training.sharding import auto_shards
 from jaxrl.training.state import Run
 
@@ -44,19 +47,31 @@ def train(parser: argparse.ArgumentParser, words: list[str]) -> int:
 
 
 def resume(parser: argparse.ArgumentParser, words: list[str]) -> int:
-    """Go on with a run."""
-    parser.add_argument("run", help="The run's folder.")
+    """Go on with a run or a sweep."""
+    parser.add_argument("run", help="The folder of a run or a sweep.")
+    again = "The run's environment again, if its name imports a module that is not installed."
+    parser.add_argument("--env", metavar="NAME", help=again)
     total = "A new total; schedules are recomputed against it. Default: the run's own."
     parser.add_argument("--steps", type=flags.count, metavar="N", help=total)
     _add_episodes(parser)
     runtime.add_cluster_flags(parser)
     args = parser.parse_args(words)
     episodes = as_count("--episodes", args.episodes, 0)
-    config = read_document(as_path("run", args.run) / CONFIG, "run")
-    shards = config.get("shards", 1)
-    runtime.start(args, config.get("env", {}).get("name", ""), shards)
+    folder = as_path("run", args.run)
+    config = read_config(folder, "run", "sweep")
+    shards, saved = int(config.get("shards", 1)), config.get("env", {})
+    runtime.start(args, saved.get("name", ""), shards)
+    env = None
+    if args.env is not None:
+        with passed_again("env"), using(folder, "env"):
+            env = jaxrl.make(args.env, **rebuild(saved.get("options", {})))
+    go: Callable[..., Any] = partial(jaxrl.resume, args.run, steps=args.steps, env=env)
+    if config["kind"] == "sweep":
+        work.say(f"Resuming the sweep in {args.run}")
+        sweeping.follow(go, args.run)
+        return 0
     work.say(f"Resuming {args.run}, {_devices(shards)}")
-    return _follow(partial(jaxrl.resume, args.run, steps=args.steps), args.run, episodes)
+    return _follow(go, args.run, episodes)
 
 
 def _add_episodes(parser: argparse.ArgumentParser) -> None:

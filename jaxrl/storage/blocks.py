@@ -12,7 +12,7 @@ from jax import lax
 
 from jaxrl.training.sharding import fetch
 
-Array = jax.Array | np.ndarray
+type Array = jax.Array | np.ndarray
 
 BLOCK_BYTES = 2**24
 

@@ -16,13 +16,16 @@ _DATABASE = "ocdbt.process_0"
 def read(place: Path, index: Mapping[str, Mapping]) -> Iterator[np.ndarray]:
     """Each array that `index` lists, in its order."""
     with tempfile.TemporaryDirectory() as scratch:
-        link = Path(scratch) / "database"  # a path without backslashes
-        link.symlink_to(_database(place).absolute())
-        packed = _array(link, _PACKED)
+        database = _database(place).absolute()
+        if "\\" in database.as_posix():  # TensorStore cannot open such a path
+            link = Path(scratch) / "database"
+            link.symlink_to(database)
+            database = link
+        packed = _array(database, _PACKED)
         for name, entry in index.items():
             dtype, shape = np.dtype(entry["dtype"]), entry["shape"]
             if (size := dtype.itemsize * math.prod(shape)) > _SMALL:
-                yield _array(link, name).view(dtype).reshape(shape)
+                yield _array(database, name).view(dtype).reshape(shape)
             else:
                 own, packed = np.split(packed, [size])
                 yield own.copy().view(dtype).reshape(shape)
@@ -37,4 +40,6 @@ def _database(place: Path) -> Path:
 
 def _array(database: Path, name: str) -> np.ndarray:
     store = {"driver": "ocdbt", "base": {"driver": "file", "path": f"{database}/"}, "path": name}
-    return tensorstore.open({"driver": "zarr", "kvstore": store}, read=True).result().read().result()
+    return (
+        tensorstore.open({"driver": "zarr", "kvstore": store}, read=True).result().read().result()
+    )

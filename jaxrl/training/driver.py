@@ -21,7 +21,7 @@ from jaxrl.training.state import Run, TrainState
 
 MAX_CHUNK = 1024
 Rows = dict[str, np.ndarray]
-Ended = jax.Array | np.ndarray
+type Ended = jax.Array | np.ndarray
 
 # Its own jit keeps an environment's constants from becoming inputs of a sharded program.
 iterate = program(iteration.iterate, static_argnames="axis_name")

@@ -19,7 +19,7 @@ from tests.experiments.runs import MADDPG, PPO, as_flags, assert_same, launched,
 
 KILLS = int(os.environ.get("JAXRL_TEST_KILLS", 2))
 ENVS = {
-    PPO: "--env CartPole-v1",
+    PPO: "--env simple_spread --env-option N=2",
     MADDPG: "--env simple_spread --env-option N=2 --env-option continuous_actions=true",
 }
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="the bits are a CPU's")
@@ -99,10 +99,27 @@ def test_ctrl_c_saves_all_that_was_done(tmp_path, capsys):
     assert any(tmp_path.glob("cache/jaxrl/compiled/jit_*"))
 
 
-def test_sigterm_to_one_of_two_processes_stops_both(tmp_path):
+@pytest.fixture
+def cluster():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        cluster = f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--processes=2"
+        return f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--processes=2"
+
+
+def test_sigterm_ends_a_distributed_sweep(tmp_path, cluster):
+    out, env = tmp_path / "sweep", os.environ | {"no_proxy": "127.0.0.1"}
+    sizes = "--env=simple_spread", "--steps=1e8", "--seeds=2", "--out", out
+    words = "sweep", *as_flags(PPO), *sizes, *cluster, "--process-id"
+    with launched(*words, 0, env=env) as first, launched(*words, 1, env=env) as second:
+        wait(first, (out / "config.json").exists)
+        for process in (first, second):
+            process.send_signal(signal.SIGTERM)
+        outputs = [process.communicate(timeout=300)[0] for process in (first, second)]
+    assert [first.returncode, second.returncode] == [143, 143], outputs
+    assert not jaxrl.read_history(out).config["finished"]
+
+
+def test_sigterm_to_one_of_two_processes_stops_both(tmp_path, cluster):
     run, env = tmp_path / "run", os.environ | {"no_proxy": "127.0.0.1"}
     words = *training(PPO, 10**6), "--out", run, *cluster, "--process-id"
     with launched(*words, 0, env=env) as first, launched(*words, 1, env=env) as second:

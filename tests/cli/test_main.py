@@ -15,9 +15,13 @@ import jaxrl
 from jaxrl.cli import runtime
 from jaxrl.cli.main import main
 from jaxrl.experiments.tuned import _TUNED, Tuned
-from tests.experiments.runs import MADDPG, PPO, as_flags, assert_same, cartpole, fit
+from tests.experiments.runs import MADDPG, PPO, as_flags, assert_same, fit
 
 SMALL = shlex.join([*as_flags(PPO), "--env", "CartPole-v1"])
+
+
+def cartpole():
+    return jaxrl.make("CartPole-v1")
 
 
 @pytest.fixture
@@ -56,7 +60,7 @@ def test_train_and_then_everything_else(jaxrl_):
     (run,) = Path("runs").iterdir()
     assert str(run) in out and "steps a second" in out
     policy = jaxrl.load_policy(run)
-    assert_same(policy, fit().policy)
+    assert_same(policy, fit(env=cartpole()).policy)
     score = f"Mean return: {np.mean(jaxrl.evaluate(policy, cartpole(), 0).returns.tolist()):.2f}"
     assert score in out and score in jaxrl_(f"evaluate {run}/policy")
     assert "Mean return: 5.00" in jaxrl_(f"evaluate {run} --env-option max_steps_in_episode=5")
@@ -119,7 +123,7 @@ def test_a_sweep_stores_each_members_rows_and_policy(jaxrl_):
     assert len(os.listdir("s/policies")) == 4
     assert_same(jaxrl.load_policy(member), runs.select(actor_lr=0.02, seed=1).policy)
     assert "Mean return" in jaxrl_(f"evaluate {member}")
-    assert "holds a sweep" in jaxrl_("evaluate s", 1) and "holds a sweep" in jaxrl_("resume s", 1)
+    assert "holds a sweep" in jaxrl_("evaluate s", 1) and str(runs.summary()) in jaxrl_("resume s")
 
 
 def test_bench_prints_a_table(jaxrl_):

@@ -16,6 +16,7 @@ from jaxrl.training.sharding import fetch
 from tests.probes import small_ppo
 
 PPO, BATCH = small_ppo(), 128
+ENV = jaxrl.make("simple_spread", N=2)
 MADDPG = jaxrl.MADDPG(
     num_envs=4,
     rollout_steps=8,
@@ -38,18 +39,14 @@ class Own(nn.Module):
         return nn.tanh(nn.Dense(self.width)(x))
 
 
-def cartpole():
-    return jaxrl.make("CartPole-v1")
-
-
 def spread():
     return jaxrl.make("simple_spread", N=2, continuous_actions=True)
 
 
 def fit(out=None, iterations=6, agent=PPO, env=None, **more):
-    """A quiet run of `iterations`, by default of `PPO` on CartPole."""
+    """A quiet run of `iterations`, by default of `PPO` on `ENV`."""
     steps = iterations * agent.num_envs * agent.rollout_steps
-    return jaxrl.fit(agent, env or cartpole(), 0, steps=steps, out=out, progress=False, **more)
+    return jaxrl.fit(agent, env or ENV, 0, steps=steps, out=out, progress=False, **more)
 
 
 def stopping_after(iterations):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from tests.experiments.runs import BATCH, PPO, assert_same, cartpole, fit, snapshot, timeless
+from tests.experiments.runs import BATCH, ENV, PPO, assert_same, fit, snapshot, timeless
 from tests.probes import small_ppo
 
 
@@ -40,7 +40,7 @@ def compilations():
 def test_fit_is_train_with_a_folder(tmp_path):
     rows = []
     run = fit(tmp_path / "a", on_metrics=rows.append)
-    whole = jaxrl.train(PPO, cartpole(), 0, steps=6 * BATCH)
+    whole = jaxrl.train(PPO, ENV, 0, steps=6 * BATCH)
     assert run.steps == whole.steps
     jax.tree.map(
         lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-2, atol=1e-3),
@@ -50,7 +50,7 @@ def test_fit_is_train_with_a_folder(tmp_path):
     assert_same(jaxrl.load_run(tmp_path / "a"), run)
     assert_same(jaxrl.load_policy(tmp_path / "a"), run.policy)
     history = jaxrl.read_history(tmp_path / "a")
-    assert history.config["env"] == {"name": "CartPole-v1", "options": {}}
+    assert history.config["env"] == {"name": "simple_spread", "options": vars(ENV)}
     assert history.config["agent"]["lam"] == PPO.lam and history.config["divergence"] is None
     assert history.metrics["steps"].tolist() == [BATCH * n for n in range(1, 7)]
     for name, column in history.metrics.items():
@@ -71,7 +71,7 @@ def test_chunks_change_neither_the_result_nor_the_program(tmp_path, compilations
 
 
 def test_progress_gives_the_return_and_the_speed(capsys):
-    jaxrl.fit(PPO, cartpole(), 0, steps=6 * BATCH - 1)
+    jaxrl.fit(PPO, ENV, 0, steps=6 * BATCH - 1)
     out, err = capsys.readouterr()
     assert "768/768 steps, return " in err and "0:00:00 left" in err and "\x1b" not in err
     assert "Trained 768 steps" in out and "to compile" in out and "steps a second" in out
@@ -100,7 +100,7 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
         ({"agent": jaxrl.PPO}, "agent must be an instance"),
         ({"agent": small_ppo(initial_std=3.21)}, "would do nothing"),
         ({"agent": small_ppo(num_envs=2**30, rollout_steps=2**10)}, "GiB"),
-        ({"env": "CartPole-v1"}, "env must come from"),
+        ({"env": "simple_spread"}, "env must come from"),
         ({"mesh": 1000}, "1000 devices"),
         ({"checkpoint_every": -1}, "checkpoint_every must be"),
         ({"checkpoint_every": "often"}, "checkpoint_every must be"),
@@ -110,7 +110,7 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path):
     ],
 )
 def test_a_refusal_compiles_nothing_and_leaves_nothing(tmp_path, compilations, change, message):
-    given = {"agent": PPO, "env": cartpole(), "key": jax.random.key(0), "steps": 1}
+    given = {"agent": PPO, "env": ENV, "key": jax.random.key(0), "steps": 1}
     compilations.clear()
     with pytest.raises(jaxrl.InputError, match=message):
         jaxrl.fit(**given | {"out": tmp_path / "runs/a"} | change)

@@ -41,6 +41,17 @@ def edit(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
+def never_saved(run):
+    for place in [*run.glob("checkpoints/*"), run / "policy"]:
+        shutil.rmtree(place)
+
+
+def never_saved_by_format_1(run):
+    never_saved(run)
+    (run / "checkpoints").rmdir()
+    edit(run / "config.json", format=1)
+
+
 def half_saved(run):
     (run / "checkpoints/3/manifest.json").unlink()
     with (run / "metrics.csv").open("a") as file:
@@ -52,7 +63,8 @@ def half_saved(run):
     [
         lambda run: None,
         half_saved,
-        lambda run: [shutil.rmtree(run / name) for name in ("checkpoints", "policy")],
+        never_saved,
+        never_saved_by_format_1,
         lambda run: (run / "metrics.csv").unlink(),
         lambda run: shutil.rmtree(run / "policy"),
         lambda run: (run / "policy/manifest.json").write_text(""),
@@ -130,8 +142,8 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(made, stopped, caplog)
         (lambda run: (run / "config.json").write_text("{"), "config.json is damaged"),
         (lambda run: (run / "config.json").unlink(), "holds no run"),
         (
-            lambda run: edit(run / "config.json", env={"name": "Acrobot-v1", "options": {}}),
-            r"another agent or environment.*float32\[2\] but should be float32\[3\]",
+            lambda run: edit(run / "config.json", env={"name": "simple_spread", "options": {}}),
+            r"another agent or environment.*saved as float32\[.*\] but should be float32\[",
         ),
     ],
 )
@@ -144,13 +156,25 @@ def test_what_cannot_be_resumed_is_left_as_it_is(stopped, mishap, message):
 
 
 @pytest.mark.parametrize("left_behind", [["checkpoints"], ["checkpoints", "policy"]])
-def test_a_finished_run_without_checkpoints_is_not_overwritten(made, tmp_path, left_behind):
+@pytest.mark.parametrize("steps", [None, 10**6])
+@pytest.mark.parametrize("format", [1, 2])
+def test_a_run_copied_without_checkpoints_is_refused(made, tmp_path, left_behind, steps, format):
     ignore = shutil.ignore_patterns(*left_behind)
     run = shutil.copytree(made[0] / "whole", tmp_path / "run", ignore=ignore)
+    edit(run / "config.json", format=format)
     before = snapshot(run)
     with pytest.raises(jaxrl.InputError, match="has results but no checkpoint"):
-        resume(run, steps=10**6)
+        resume(run, steps=steps)
     assert snapshot(run) == before
+
+
+def test_a_run_killed_before_its_first_checkpoint_starts_again(made, tmp_path):
+    def copy(_):
+        shutil.copytree(tmp_path / "a", tmp_path / "killed", dirs_exist_ok=True)
+
+    fit(tmp_path / "a", on_metrics=copy)
+    assert (tmp_path / "killed/metrics.csv").exists() and not any(tmp_path.glob("killed/*/*"))
+    assert_same(resume(tmp_path / "killed"), made[1])
 
 
 def test_a_full_disk_stops_the_run_and_it_can_go_on(made, stopped, monkeypatch):

@@ -21,7 +21,7 @@ np.save("exported.npy", np.concatenate([program.call(obs[:1]), program.call(obs[
 assert "jaxrl" not in sys.modules and "flax" not in sys.modules
 import jaxrl
 np.save("loaded.npy", jaxrl.load_policy("policy").act(obs))
-assert "gymnax" not in sys.modules
+assert "gymnasium" not in sys.modules
 """
 
 
@@ -36,7 +36,7 @@ def exported(path, policy, **how):
 
 def test_a_new_process_acts_as_the_trained_policy_did(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    policy = fit().policy
+    policy = fit(env=jaxrl.make("gymnasium:CartPole-v1")).policy
     jaxrl.save_policy("policy", policy)
     assert jaxrl.export_policy("exported", policy).platforms == ("cpu", "cuda", "tpu")
     np.save("obs.npy", OBS)

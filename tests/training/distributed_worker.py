@@ -2,12 +2,17 @@
 
 import json
 import sys
+from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 
 import jaxrl
-from tests.training.toys import Climber, Target
+from jaxrl.storage import blocks
+from tests.probes import Quiz, small_ppo
+from tests.training.toys import Climber, Target, small_maddpg
 
 
 def toys(mesh):
@@ -15,6 +20,25 @@ def toys(mesh):
     run = jaxrl.train(Climber(), Target(), 0, steps=320, mesh=mesh)
     runs = jaxrl.sweep(Climber(), Target(), 0, steps=320, seeds=3)
     return {"train": run.metrics["slope"].tolist(), "sweep": runs.metrics["slope"].tolist()}
+
+
+def replay_in_blocks():
+    """Stop and resume a run whose replay is split over the processes, and is many blocks long."""
+    agent, env, out = small_maddpg(buffer_size=4096), Quiz(), Path("../shared-run")
+    work = {"agent": agent, "env": env, "mesh": 2, "progress": False}
+    gather = mock.Mock(wraps=multihost_utils.process_allgather)
+    with (
+        mock.patch.object(blocks, "BLOCK_BYTES", 2048),
+        mock.patch.object(multihost_utils, "process_allgather", gather),
+    ):
+        jaxrl.fit(key=0, steps=256, out=out, stop=lambda: True, **work)
+        resumed = jaxrl.resume(out, **work)
+    whole = jaxrl.fit(key=0, steps=256, **work)
+    return {
+        "largest gathered": max(call.args[0].nbytes for call in gather.call_args_list),
+        "largest array": max(x.nbytes for x in jax.tree.leaves(whole.state.agent.replay)),
+        "losses": [run.metrics["critic_loss"][-1].item() for run in (resumed, whole)],
+    }
 
 
 def main(address, process):
@@ -28,10 +52,8 @@ def main(address, process):
         cluster_detection_method="deactivate",
         initialization_timeout=120,
     )
-    seen, env = toys(2), jaxrl.make("CartPole-v1")
-    sizes = {"num_envs": 16, "rollout_steps": 128, "epochs": 4, "minibatches": 8}
-    agent = jaxrl.PPO(**sizes, gamma=0.99, lam=0.95, actor_lr=1e-3, critic_lr=2e-3)
-    run = jaxrl.fit(agent, env, 0, steps=150_000, out="run", mesh=2)
+    seen, env = toys(2) | replay_in_blocks(), Quiz(answer="discrete")
+    run = jaxrl.fit(small_ppo(actor_lr=0.02), env, 0, steps=3000, out="run", mesh=2)
     seen["weights"] = np.concatenate([np.ravel(x) for x in jax.tree.leaves(run.policy)]).tolist()
     if process == 1:  # a policy needs no other process
         seen["return"] = float(jaxrl.evaluate(run.policy, env, 1).returns.mean())

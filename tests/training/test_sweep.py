@@ -42,7 +42,7 @@ def test_every_member_is_the_run_alone_and_divergence_stays_apart(runs):
 
 
 def test_a_ppo_member_learns_as_it_does_alone_and_can_be_evaluated():
-    agent, env = small_ppo(), jaxrl.make("CartPole-v1")
+    agent, env = small_ppo(), jaxrl.make("simple_spread", N=2, max_cycles=5)
     runs = jaxrl.sweep(agent, env, KEY, steps=256, seeds=2, grid={"lam": np.array([0.0, 0.9])})
     member, single = runs.select(lam=0.9, seed=1), alone(agent.replace(lam=0.9), env, 1, 256)
     assert_close((member.policy, member.state), (single.policy, single.state), 1e-4)
@@ -131,6 +131,8 @@ def test_too_many_runs_are_refused_with_their_size():
         ({"grid": {"seed": [1]}}, "`seeds`"),
         ({"grid": [0.1]}, "must be a dict"),
         ({"seeds": 0}, "seeds must be"),
+        ({"seeds": 10**9}, "1,000,000,000 runs would take"),
+        ({"grid": {"num_envs": range(1, 10**10)}}, "runs would take"),
         ({"max_parallel": 0}, "max_parallel must be"),
     ],
 )

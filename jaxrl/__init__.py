@@ -1,6 +1,6 @@
 """Vectorised reinforcement learning in JAX. The public names are listed in `__init__.pyi`."""
 
-import lazy_loader
+from jaxrl.core import lazy as _lazy
 
 __version__ = "0.1.0"
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = _lazy.attach(__name__, __file__)

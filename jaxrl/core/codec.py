@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,13 @@ class Part:
     sizes: tuple[int, ...] = ()
     start: Any = 0
 
+    def __post_init__(self) -> None:
+        if self.sizes and (np.min(self.start) < -(2**31) or np.max(self._stop) > 2**31):
+            raise InputError(
+                f"{self.label} must fit 32-bit integers; its space runs from {self.start} to "
+                f"{self._stop - 1}."
+            )
+
     def read(self, values: Sequence[Any]) -> np.ndarray:
         """This part of each of `values`, stacked."""
         for key in self.path:
@@ -32,11 +40,51 @@ class Part:
                 raise InputError(f"{self.label} must have an entry {key!r}.") from None
         try:
             array = np.array(values)
-            if array.shape[1:] == self.shape and array.dtype.kind in "biuf":
-                return array
+            fits = array.shape[1:] == self.shape and array.dtype.kind in "biuf"
         except (TypeError, ValueError):
-            pass
-        return np.array([self._conform(value) for value in values])
+            fits = False
+        if not fits:
+            array = np.array([self._conform(value) for value in values])
+        if self.sizes:
+            self._check_choices(array)
+        elif self._holds_bytes and array.dtype != self.dtype:
+            self._check_bytes(array)
+        return array
+
+    @cached_property
+    def _holds_bytes(self) -> bool:
+        return np.dtype(self.dtype).name in ("uint8", "int8")
+
+    @cached_property
+    def _stop(self) -> np.ndarray:
+        return self.start + np.reshape(self.sizes, self.shape)
+
+    def _check_choices(self, array: np.ndarray) -> None:
+        """Refuse a value outside a discrete space, which would be encoded as no choice at all."""
+        whole = array.dtype.kind != "f"
+        if whole and not self.shape:  # the usual case, where Python is faster than NumPy
+            listed = array.tolist()
+            if self.start <= min(listed) and max(listed) < self.start + self.sizes[0]:
+                return
+        inside = (array >= self.start) & (array < self._stop)
+        if not whole:
+            inside &= array == np.floor(array)
+        if not inside.all():
+            first = array[np.argwhere(~inside)[0, 0]]
+            raise InputError(
+                f"{self.label} must be whole and from {self.start} to {self._stop - 1}, as its "
+                f"space says; got {first}."
+            )
+
+    def _check_bytes(self, array: np.ndarray) -> None:
+        """Refuse a value that would wrap around as it is stored."""
+        limits = np.iinfo(self.dtype)
+        outside = array[~((array > limits.min - 1) & (array < limits.max + 1))]
+        if outside.size:
+            raise InputError(
+                f"{self.label} must be from {limits.min} to {limits.max}, as its space's dtype "
+                f"{limits.dtype} says; got {outside[0]}."
+            )
 
     def _conform(self, value: Any) -> np.ndarray:
         """`value` with any axes of length one added or dropped, or else the error."""

@@ -1,6 +1,8 @@
 """Brax environments behind our protocol."""
 
-from collections.abc import Mapping
+import contextlib
+import importlib.metadata
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -60,7 +62,15 @@ def from_brax(env: Any, *, episode_length: int | None = None) -> BraxEnv:
         )
     env, own_length = _unwrap(env)
     length = as_count("episode_length", own_length if episode_length is None else episode_length)
-    obs = as_observation(_observation(jax.eval_shape(env.reset, jax.random.key(0)).obs))
+    with _blaming_mujoco(type(env).__name__):
+        physics = jax.eval_shape(env.reset, jax.random.key(0))
+        obs = as_observation(_observation(physics.obs))
+        try:
+            jax.eval_shape(env.step, physics, np.zeros(env.action_size, np.float32))
+        except TypeError as error:  # Brax's fluids call jnp.clip in a way that JAX has dropped
+            raise InputError(
+                f"Brax's {type(env).__name__} cannot step with JAX {jax.__version__}: {error}"
+            ) from error
     state = None if obs.state is None else _space(obs.state)
     spec = EnvSpec(
         _space(obs.value), Box(-1, 1, (env.action_size,)), state=state, time_limit=length
@@ -74,11 +84,8 @@ def make_brax(name: str, /, **options: Any) -> BraxEnv:
     if name not in registry:
         raise InputError(f"Unknown Brax environment {name!r}. {nearest(name, registry)}")
     arguments = {option: value for option, value in options.items() if option != "episode_length"}
-    try:
-        with jax.ensure_compile_time_eval():
-            env = registry[name](**arguments)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"Brax cannot make {name} with options {arguments}: {error}") from error
+    with _blaming_mujoco(name), jax.ensure_compile_time_eval():
+        env = registry[name](**arguments)
     listed = sorted((k, tuple(v) if isinstance(v, list) else v) for k, v in options.items())
     adapted = from_brax(env, episode_length=options.get("episode_length"))
     return adapted.replace(name=f"brax:{name}", _options=tuple(listed))
@@ -90,6 +97,21 @@ def _brax() -> Any:
     except ModuleNotFoundError as error:
         raise JaxrlError(f"{error}. In jaxrl's folder, run: pip install '.[brax]'") from error
     return envs
+
+
+@contextlib.contextmanager
+def _blaming_mujoco(name: str) -> Iterator[None]:
+    """Brax reads fields that MuJoCo 4 has dropped, though not in every environment."""
+    try:
+        yield
+    except AttributeError as error:
+        version = importlib.metadata.version("mujoco")
+        if int(version.partition(".")[0]) < 4:
+            raise
+        raise JaxrlError(
+            f"Brax's {name} needs MuJoCo below 4, and {version} is installed ({error}). "
+            "Run: pip install 'mujoco<4' 'mujoco-mjx<4'"
+        ) from error
 
 
 def _unwrap(env: Any) -> tuple[Any, int]:

@@ -1,6 +1,7 @@
 """gymnax environments behind our protocol."""
 
 import dataclasses
+import sys
 from typing import Any, Self
 
 import jax
@@ -42,11 +43,10 @@ class GymnaxEnv:
 
     def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
         """One step. After an episode's last, the state is fit only to be replaced by `reset`'s."""
-        from gymnax.environments.bsuite.discounting_chain import DiscountingChain
-        from gymnax.environments.environment import Environment
-
+        # Not imported: a look-alike needs no gymnax, and a real one has loaded it.
+        stock = sys.modules.get("gymnax.environments")
         env, arguments = self.env.wrapped, (key, state, action, self.params)
-        if getattr(type(env), "step", None) is Environment.step:
+        if stock and getattr(type(env), "step", None) is stock.environment.Environment.step:
             # The stock `step` adds only a reset, which the collector draws more cheaply.
             obs, state, reward, terminated, _ = env.step_env(*arguments)
             truncated = env.is_truncated(state, self.params)
@@ -62,8 +62,8 @@ class GymnaxEnv:
             return self._step_with_one_flag(result, arguments)
         while hasattr(env, "_env"):  # look inside wrappers
             env = env._env
-        if isinstance(env, DiscountingChain):  # its time limit is the task's own end
-            terminated = terminated | truncated
+        if stock and isinstance(env, stock.DiscountingChain):
+            terminated = terminated | truncated  # its time limit is the task's own end
         return state, TimeStep(obs, reward, terminated, truncated)
 
     def _step_with_one_flag(self, result: Any, arguments: Any) -> tuple[Any, TimeStep]:

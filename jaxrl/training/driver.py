@@ -129,12 +129,14 @@ class Driver:
     def _learn(
         self, state: TrainState, rollout: Transition, ended: Ended
     ) -> tuple[TrainState, Metrics]:
-        if not self._replays:
-            return _learn(self.agent, state, rollout, ended)
-        from jaxrl.training import host_replay
+        if self._replays:
+            from jaxrl.training import host_replay
 
-        # If this fails, the replay has changed only in the slots that the next rollout overwrites.
-        return host_replay.learn(self.agent, state, rollout, ended)
+            # A failure changes the replay only in the slots that the next rollout overwrites.
+            state, metrics = host_replay.learn(self.agent, state, rollout, ended)
+        else:
+            state, metrics = _learn(self.agent, state, rollout, ended)
+        return state, metrics if self._collector is None else metrics | self._collector.scores()
 
 
 def _joined(parts: tuple[Rows, ...]) -> Rows:

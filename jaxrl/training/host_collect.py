@@ -66,6 +66,18 @@ class HostCollector:
         )
         return state.replace(agent=acted), rollout, ends
 
+    def scores(self) -> dict[str, np.generic]:
+        """The latest rollout's episode metrics, if the environment counts its own episodes."""
+        steps = self._slab[1:]
+        if not steps["scored"].any():
+            return {}
+        over = steps["ended"] & (steps["episode_length"] > 0)
+        means = {
+            name: np.float32(steps[name][over].mean() if over.any() else np.nan)
+            for name in ("episode_return", "episode_length")
+        }
+        return {**means, "episodes": np.int32(over.sum())}
+
 
 def _changes(before: Any, after: Any) -> dict[int, Any]:
     """The leaves that traced code replaced. Returning the rest would copy them, replay and all."""

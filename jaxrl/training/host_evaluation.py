@@ -49,6 +49,10 @@ def play(
                 batch.step(np.asarray(action))
                 returns[first + live] += frame["reward"][live]
                 lengths[first + live] += 1
+                own = live[frame["episode_length"][live] > 0]  # the environment's count wins
+                if own.size:
+                    returns[first + own] = frame["episode_return"][own]
+                    lengths[first + own] = frame["episode_length"][own]
                 finished[first + live] = frame["ended"][live]
                 live = live[~frame["ended"][live]]
                 if not live.size:

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from jaxrl.core.errors import InputError
@@ -28,7 +29,7 @@ def reset(env: Env, keys: jax.Array) -> Copies:
 
     def one(key: jax.Array) -> Copies:
         state, obs = env.reset(key)
-        copy = Copies(jax.tree.map(jnp.asarray, state), _conform_obs(env.spec, obs))
+        copy = Copies(_as_state(state), _conform_obs(env.spec, obs))
         action = example(env.spec.action, env.spec.team_shape)
         later, _, _ = jax.eval_shape(partial(_step, env), key, copy, action)
         if as_observation(later.obs).alive is not None:
@@ -78,7 +79,7 @@ def _step(env: Env, key: jax.Array, copy: Copies, action: Any) -> tuple[Copies, 
         obs = _with_present(obs, ~(terminated | truncated))
     ended = jnp.all(terminated | truncated)
     timestep = TimeStep(successor, reward, terminated, truncated)
-    return Copies(jax.tree.map(jnp.asarray, state), obs), timestep, ended
+    return Copies(_as_state(state), obs), timestep, ended
 
 
 def _with_present(obs: Any, alive: jax.Array) -> Observation:
@@ -94,8 +95,36 @@ def choose(first: jax.Array, a: Any, b: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(first.reshape(-1, *[1] * (a.ndim - 1)), a, b), a, b)
 
 
+def _overflows(x: object, target: type | None = None) -> bool:
+    """Whether `x` has Python or NumPy integers outside `target`, by default its type in JAX."""
+    if not isinstance(x, (int, np.ndarray, np.generic)):
+        return False
+    dtype = jax.dtypes.canonicalize_dtype(int if isinstance(x, int) else x.dtype)
+    if not jnp.issubdtype(dtype, jnp.integer):
+        return False
+    limits, array = np.iinfo(target or dtype), np.asarray(x)
+    return bool(np.any((array < limits.min) | (array > limits.max)))
+
+
+def _as_numbers(value: object) -> jax.Array:
+    """`value` as an array. Integers that would wrap around become floats."""
+    fitted = jax.tree.map(lambda x: np.float32(x) if _overflows(x, np.int32) else x, value)
+    return jnp.asarray(fitted)
+
+
+def _as_state(state: object) -> object:
+    """`state` with arrays for leaves. A float would not do for an integer here."""
+    for path, leaf in jax.tree.leaves_with_path(state):
+        if _overflows(leaf):
+            raise InputError(
+                f"The environment's state{jax.tree_util.keystr(path)} must fit 32-bit integers, "
+                f"unless jax_enable_x64 is on; got {leaf}."
+            )
+    return jax.tree.map(jnp.asarray, state)
+
+
 def _per_agent(name: str, value: Any, team: tuple[int, ...], dtype: Any) -> jax.Array:
-    value = jnp.asarray(value).astype(dtype)
+    value = _as_numbers(value).astype(dtype)
     if value.size == 1:
         return jnp.broadcast_to(value.reshape(()), team)
     if value.shape != team:
@@ -119,7 +148,7 @@ def _conform_obs(spec: EnvSpec, obs: Any) -> Any:
 
 def _conform(name: str, space: Space, team: tuple[int, ...], value: Any) -> Any:
     def one(part: ArraySpace, x: Any) -> jax.Array:
-        x, shape = jnp.asarray(x), (*team, *part.shape)
+        x, shape = _as_numbers(x), (*team, *part.shape)
         if x.shape != shape and (
             x.size != math.prod(shape) or min(x.squeeze().ndim, len(shape)) > 1
         ):

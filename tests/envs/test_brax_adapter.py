@@ -1,3 +1,5 @@
+import importlib.metadata
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -66,7 +68,8 @@ def test_an_own_wrapper_is_kept():
     ("build", "message"),
     [
         (lambda: make_brax("hoper"), "Did you mean 'hopper'"),
-        (lambda: make_brax("inverted_pendulum", speed=2), "speed"),
+        (lambda: jaxrl.make("brax:inverted_pendulum", speed=2), "speed"),
+        (lambda: jaxrl.make("brax:swimmer"), "Swimmer cannot step with JAX .*a_min"),
         (lambda: make_brax("fast", episode_length=0), "episode_length must be"),
         (lambda: jaxrl.envs.from_brax("ant"), "must be a Brax environment"),
         (lambda: jaxrl.envs.from_brax(brax.create("fast", action_repeat=2)), "action_repeat"),
@@ -76,3 +79,14 @@ def test_an_own_wrapper_is_kept():
 def test_refusals(build, message):
     with pytest.raises(jaxrl.InputError, match=message):
         build()
+
+
+@pytest.mark.parametrize("method", ["__init__", "reset", "step"])
+def test_mujoco_4_is_named_as_the_cause(method, monkeypatch):
+    def fail(*_):
+        raise AttributeError("'MjModel' object has no attribute 'geom_solmix'")
+
+    monkeypatch.setattr(brax._envs["fast"], method, fail)
+    monkeypatch.setattr(importlib.metadata, "version", lambda _: "4.2.0")
+    with pytest.raises(jaxrl.JaxrlError, match=r"needs MuJoCo below 4, and 4\.2\.0 is installed"):
+        jaxrl.make("brax:fast")

@@ -1,16 +1,16 @@
 import chex
-import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from gymnax.environments import CartPole
-from gymnax.wrappers import FlattenObservationWrapper, LogWrapper
 
 import jaxrl
 from jaxrl.envs import from_gymnax
 from tests.probes import KEY, small_ppo
 
+gymnax = pytest.importorskip("gymnax")
+wrappers = pytest.importorskip("gymnax.wrappers")
+CartPole, LogWrapper = gymnax.environments.CartPole, wrappers.LogWrapper
 NAMES = [name for name in gymnax.registered_envs if name != "MNISTBandit-bsuite"]  # it downloads
 
 
@@ -55,7 +55,7 @@ def test_steps_and_boundaries_are_gymnaxs_own(name):
     assert ends >= 2
 
 
-@pytest.mark.parametrize("wrap", [lambda env: env, LogWrapper, FlattenObservationWrapper])
+@pytest.mark.parametrize("wrap", [lambda env: env, LogWrapper, wrappers.FlattenObservationWrapper])
 def test_pendulums_step_200_is_truncated_and_shows_its_true_successor(wrap):
     env, params = gymnax.make("Pendulum-v1")
     results = list(play(from_gymnax(wrap(env), params), 200))

@@ -4,10 +4,10 @@ import chex
 import jax
 import numpy as np
 import pytest
-from mpe2 import simple_spread_v4
 
 import jaxrl
 from jaxrl.envs.simple_spread import World
+from tests.envs.host.marks import needs_registry
 from tests.probes import KEY
 
 step = jax.jit(lambda env, world, action: env.step(KEY, world, action))
@@ -24,7 +24,10 @@ def world_of(theirs, time):
 
 @pytest.mark.parametrize("continuous", [False, True])
 @pytest.mark.parametrize("n", [1, 3, 6])
+@needs_registry
 def test_it_matches_mpe2_step_for_step(n, continuous):
+    from mpe2 import simple_spread_v4
+
     options = {"N": n, "local_ratio": 0.3, "max_cycles": 20, "continuous_actions": continuous}
     ours, theirs = jaxrl.make("simple_spread", **options), simple_spread_v4.parallel_env(**options)
     names, rng, collisions = theirs.possible_agents, np.random.default_rng(n), 0

@@ -22,7 +22,8 @@ from tests.envs.host import toys
         ("gymnasium", "gymnasium:Pendulum-v1", {}, 200),
         ("gymnasium", "gymnasium:Pendulum-v1", {"max_episode_steps": -1}, None),
         ("gymnasium", "gymnasium:CliffWalking-v1", {}, None),
-        ("mpe2", "pettingzoo:mpe2.simple_spread_v4", {"max_cycles": 8}, 8),
+        ("pettingzoo.env_registry", "pettingzoo:mpe/simple_spread-v4", {"max_cycles": 8}, 8),
+        ("pettingzoo.env_registry", "pettingzoo:sisl/pursuit", {"max_cycles": 6}, 6),
         ("pygame", "pettingzoo:pettingzoo.classic.rps_v2", {}, 15),
     ],
 )

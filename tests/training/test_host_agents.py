@@ -13,6 +13,7 @@ from jaxrl.envs import from_gymnasium, from_pettingzoo
 from jaxrl.training.driver import Driver
 from jaxrl.training.host_collect import HostCollector
 from tests.envs.host import toys
+from tests.envs.host.marks import needs_registry
 from tests.envs.host.policies import untrained
 
 SMALL = {"num_envs": 2, "rollout_steps": 6, "actor_hidden": (4,), "critic_hidden": (4,)}
@@ -42,6 +43,7 @@ def test_a_recurrent_agents_memory_is_the_one_that_its_policy_builds():
 
 
 @pytest.mark.parametrize("continuous", [False, True])
+@needs_registry
 def test_a_policy_plays_mpe2_through_its_dicts(continuous, caplog):
     env = jaxrl.make("pettingzoo:mpe2.simple_adversary_v3", continuous_actions=continuous)
     policy, raw = untrained(env), env.make_one()
@@ -78,3 +80,19 @@ def test_frozen_lake_takes_a_policys_action_as_it_is():
     raw = env.make_one()
     obs, *_ = raw.step(untrained(env).act(raw.reset(seed=0)[0]))  # it uses actions as dict keys
     assert raw.observation_space.contains(obs)
+
+
+def test_what_a_late_agent_is_paid_as_it_joins_is_in_its_return():
+    env = from_pettingzoo(partial(toys.Relay, stops=(1, 9, 9), cuts=(3, 3, 3), joins=(0, 1, 2)))
+    run = jaxrl.train(jaxrl.PPO(**SMALL, minibatches=1), env, 0, steps=12)
+    np.testing.assert_allclose(run.metrics["episode_return"], [(1 + 6 + 6) / 3], 1e-6)
+    assert jaxrl.evaluate(run.policy, env, 0, episodes=1).agent_returns.tolist() == [[1, 6, 6]]
+
+
+def test_a_state_that_is_empty_at_the_end_trains():
+    class Listed(toys.Relay):
+        def state(self):
+            return np.float32([self.time for _ in self.agents])
+
+    run = jaxrl.train(MADDPG, from_pettingzoo(Listed), 0, steps=24)
+    assert run.metrics["updates"][-1] == 2 and not run.diverged

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl.core.records import as_observation
 from jaxrl.core.static import Static
 from jaxrl.envs import from_gymnasium, from_pettingzoo
 from jaxrl.training import iteration
 from jaxrl.training.host_collect import HostCollector
 from tests.envs.host import toys
+from tests.envs.host.marks import needs_registry
 
 AGENT = jaxrl.PPO(
     num_envs=3, rollout_steps=6, minibatches=1, epochs=1, actor_hidden=(4,), critic_hidden=(4,)
@@ -85,6 +87,7 @@ def test_a_reused_observation_buffer_and_a_reused_slab_overwrite_nothing():
 
 
 @pytest.mark.parametrize("continuous", [False, True])
+@needs_registry
 def test_unequal_agents_replay_exactly_in_mpe2_without_a_warning(continuous, caplog):
     name, seeds = "pettingzoo:mpe2.simple_speaker_listener_v4", []
     named = jaxrl.make(name, continuous_actions=continuous, max_cycles=4)
@@ -110,11 +113,21 @@ def test_unequal_agents_replay_exactly_in_mpe2_without_a_warning(continuous, cap
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
 
 
-def test_rollouts_depend_on_the_seed_and_not_on_the_workers():
-    make = partial(jaxrl.make, "pettingzoo:mpe2.simple_speaker_listener_v4", max_cycles=4)
+@pytest.mark.parametrize(
+    "make",
+    [
+        partial(jaxrl.make, "gymnasium:Pendulum-v1", max_episode_steps=4),
+        pytest.param(
+            partial(jaxrl.make, "pettingzoo:mpe2.simple_speaker_listener_v4", max_cycles=4),
+            marks=needs_registry,
+        ),
+    ],
+)
+def test_rollouts_depend_on_the_seed_and_not_on_the_workers(make):
     here = gather(make(), rollouts=2)[1:]
     assert_same(gather(make(workers=2), rollouts=2)[1:], here)
-    firsts = [*here[0].obs.value[0], *gather(make(), seed=1)[1].obs.value[0]]
+    rollouts = here[0], gather(make(), seed=1)[1]
+    firsts = [first for rollout in rollouts for first in as_observation(rollout.obs).value[0]]
     assert len({first.tobytes() for first in firsts}) == 6
     assert (here[0].action[:6] != here[0].action[6:]).any()
 
@@ -175,3 +188,10 @@ def test_a_host_environment_is_refused_under_jit():
     train = jax.jit(partial(jaxrl.train, steps=18))
     with pytest.raises(jaxrl.InputError, match="on the host"):
         train(AGENT, from_gymnasium(toys.Clock), jax.random.key(0))
+
+
+def test_the_step_that_brings_an_agent_in_has_its_reward_and_no_flag():
+    late = partial(toys.Relay, stops=(9, 9, 9), cuts=(3, 3, 3), joins=(0, 0, 1))
+    step = jax.tree.map(lambda x: x[0, 0, 2], gather(from_pettingzoo(late))[1].replace(extras=None))
+    assert (step.obs.alive, step.reward, step.next_obs.alive) == (False, 3, True)
+    assert not (step.terminated or step.truncated)

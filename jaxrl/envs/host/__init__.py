@@ -1,5 +1,5 @@
 """Environments that Python steps. Worker processes import this package, so it loads lazily."""
 
-import lazy_loader
+from jaxrl.core import lazy as _lazy
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = _lazy.attach(__name__, __file__)

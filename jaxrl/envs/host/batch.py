@@ -3,12 +3,15 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from jaxrl.core.codec import MASK, Member, Part
 from jaxrl.core.errors import InputError
+from jaxrl.envs.host.scores import Score, Scorekeeper
+from jaxrl.envs.host.state import read_state
 
 _OUTCOME = Part("The reward"), Part("terminated", (), bool), Part("truncated", (), bool)
 
@@ -31,14 +34,19 @@ class Layout:
 
     @property
     def dtype(self) -> np.dtype:
-        """`next_obs` is the step's true successor, and `obs` what to act on after it."""
+        """`next_obs` is the step's true successor, and `obs` what to act on after it.
+
+        Where `scored`, the environment counts its own episodes: `episode_return` and
+        `episode_length` are its count, and the length is 0 at an end that was only a lost life.
+        """
         seen = [(f"value{i}", p.dtype, self.team + p.shape) for i, p in enumerate(self.value)]
         seen += [(f"state{i}", p.dtype, p.shape) for i, p in enumerate(self.state)]
         seen += [("mask", bool, (*self.team, self.mask))] if self.mask else []
         seen += [("alive", bool, self.team)] if self.team else []
         fields: list[Any] = [(name, np.dtype(seen, align=True)) for name in ("obs", "next_obs")]
         fields += [("reward", np.float32, self.team), ("ended", bool)]
-        fields += [(name, bool, self.team) for name in ("terminated", "truncated")]
+        fields += [(name, bool, self.team) for name in ("terminated", "truncated", "scored")]
+        fields += [("episode_return", np.float32), ("episode_length", np.int32)]
         return np.dtype(fields, align=True)
 
 
@@ -83,7 +91,7 @@ class Batch:
     """`count` copies, whose latest step is in `frame`.
 
     With `restart`, a copy starts a new episode in the step that ends one. Without, it rests until
-    the next `reset`, and its record means nothing meanwhile.
+    the next `reset`, and its record means nothing meanwhile; a lost life is then not an end.
     """
 
     def __init__(self, make: Callable[[], Any], layout: Layout, count: int, restart: bool) -> None:
@@ -111,12 +119,15 @@ class Batch:
         if not self._live:
             return
         self._advance(actions)
-        ended = self._ended.nonzero()[0].tolist()
+        for row in self._ended.nonzero()[0].tolist():
+            if self._restart or row in self._live:
+                self._end(row)
+
+    def _end(self, row: int) -> None:
         if self._restart:
-            for row in ended:
-                self._start(row, None)
-        elif ended:
-            self._live = sorted(set(self._live).difference(ended))
+            self._start(row, None)
+        else:
+            self._live.remove(row)
 
     def _start(self, row: int, seed: int | None) -> None:
         raise NotImplementedError
@@ -127,6 +138,32 @@ class Batch:
 
 class GymnasiumBatch(Batch):
     """Copies of a Gymnasium environment."""
+
+    def __init__(self, make: Callable[[], Any], layout: Layout, count: int, restart: bool) -> None:
+        super().__init__(make, layout, count, restart)
+        self._keepers = [Scorekeeper(env) for env in self.envs]
+        self._infos: Sequence[object] | Mapping[int, object] = ()  # the latest, by row
+        self.frame["scored"] = [keeper.active for keeper in self._keepers]
+
+    def _end(self, row: int) -> None:
+        keeper = self._keepers[row]
+        score = keeper.reported(self._infos[row])
+        if score is None and keeper.may_go_on(self._outcome[2][row]):
+            score = keeper.ended_by(partial(self._start, row, None))
+            if not self._restart:
+                if score is None:  # the episode goes on with its next life
+                    self._ended[row] = False
+                    return
+                self._live.remove(row)
+        else:
+            super()._end(row)
+        if keeper.active:
+            self._write_score(row, score)
+
+    def _write_score(self, row: int, score: Score | None) -> None:
+        record = self.frame[row]
+        record["scored"] = True
+        record["episode_return"], record["episode_length"] = score or (0, 0)
 
     def _start(self, row: int, seed: int | None) -> None:
         obs, info = self.envs[row].reset(seed=seed)
@@ -143,6 +180,11 @@ class GymnasiumBatch(Batch):
             column[rows] = part.read(values)
         np.logical_or(self._outcome[1], self._outcome[2], out=self._ended)
         self._obs.bytes[...] = self._next.bytes
+        self._infos = infos if len(live) == len(envs) else dict(zip(live, infos, strict=True))
+        if not self._restart:  # an evaluation may be cut at any step
+            for row in live:
+                if self._keepers[row].active:
+                    self._write_score(row, self._keepers[row].so_far())
 
 
 class PettingZooBatch(Batch):
@@ -182,6 +224,13 @@ class PettingZooBatch(Batch):
                 going_on += [] if stopped else [name]
                 cells.append((row, self._index[name]))
                 outcomes.append((rewards.get(name, 0.0), stopped, bool(cuts.get(name))))
+            if len(acting) < len(self._index):
+                # Those that did not act may be paid too. One that joins has not terminated.
+                acted = set(acting)
+                for name in (name for name in self._index if name not in acted):
+                    going_on += [name] if name in staying else []
+                    cells.append((row, self._index[name]))
+                    outcomes.append((rewards.get(name, 0.0), name not in staying, False))
             successors[row], self._present[row] = (going_on, obs, infos), present
             self._ended[row] = not present
             if present and present != going_on:
@@ -212,9 +261,24 @@ class PettingZooBatch(Batch):
             slot.write(self._index[name], rows, values, infos)
             slot.records["alive"][rows, self._index[name]] = True
         if self.layout.state:
-            states = [self.envs[row].state() for row in copies]
-            for i, part in enumerate(self.layout.state):
-                slot.records[f"state{i}"][list(copies)] = part.read(states)
+            self._show_states(slot, {row: names for row, (names, *_) in copies.items()})
+
+    def _show_states(self, slot: _Slot, shown: dict[int, list[Any]]) -> None:
+        columns = [slot.records[f"state{i}"] for i in range(len(self.layout.state))]
+        whole = [row for row in shown if len(self._present[row]) == len(self._index)]
+        if states := [self.envs[row].state() for row in whole]:
+            for column, part in zip(columns, self.layout.state, strict=True):
+                column[whole] = part.read(states)
+        for row in shown.keys() - whole:
+            try:
+                arrays = read_state(self.envs[row], self.layout.state, shown[row])
+            except InputError:
+                if self._present[row]:
+                    raise
+                # The episode is over and its last state is lost. The nearest is the one before.
+                arrays = [self._obs.records[f"state{i}"][row] for i in range(len(columns))]
+            for column, array in zip(columns, arrays, strict=True):
+                column[row] = array
 
 
 def _check_results(count: int) -> None:

@@ -14,6 +14,7 @@ from jaxrl.core import team
 from jaxrl.core.checks import as_count
 from jaxrl.core.codec import MASK, Member, without_mask
 from jaxrl.core.errors import InputError, check_choice
+from jaxrl.core.global_state import preserve_global_state
 from jaxrl.core.records import Observation
 from jaxrl.core.spaces import Box, Dict, Space, as_space
 from jaxrl.core.spec import EnvSpec, flat_size
@@ -133,11 +134,12 @@ def _sample(argument: str, make: Any) -> Iterator[Any]:
             f"{argument} must be a function that makes a new environment, since jaxrl needs "
             f"many copies; got {make!r}."
         )
-    env = make()
-    if not hasattr(env, "close"):
-        raise InputError(f"{argument} must return an environment; got {env!r}.")
-    with contextlib.closing(env):
-        yield env
+    with preserve_global_state():  # many a `reset` seeds the global generators
+        env = make()
+        if not hasattr(env, "close"):
+            raise InputError(f"{argument} must return an environment; got {env!r}.")
+        with contextlib.closing(env):
+            yield env
 
 
 def _require(env: Any, kind: str, *names: str) -> None:

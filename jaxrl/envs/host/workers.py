@@ -15,6 +15,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import cloudpickle
@@ -47,10 +48,13 @@ class Workers:
         self.processes: list[Any] = []
         command = [sys.executable, "-u", "-c", _PROGRAM, *map(str, sys.path)]
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        # An environment may use JAX, which would claim most of a GPU's memory in each worker.
+        variables = os.environ | {"JAX_PLATFORMS": "cpu"}
         try:
             for _ in self._shares:
                 # Detached, it misses Ctrl-C, so the parent can finish an iteration.
-                self.processes.append(subprocess.Popen(command, start_new_session=True, **pipes))
+                process = subprocess.Popen(command, env=variables, start_new_session=True, **pipes)
+                self.processes.append(process)
             self._call("open", [(recipe, share.stop - share.start) for share in self._shares])
         except BaseException:
             self.close()
@@ -120,8 +124,7 @@ def _send(pipe: Any, message: Any) -> None:
 
 def serve() -> None:
     """A worker's life: answer each call with the frame's bytes, or with the text of a failure."""
-    for stop in (signal.SIGINT, signal.SIGTERM):  # a scheduler signals all; the parent decides
-        signal.signal(stop, signal.SIG_IGN)
+    _leave_stopping_to_parent()
     calls, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # what an environment prints must stay out of the replies
@@ -143,6 +146,27 @@ def serve() -> None:
             except Exception as error:
                 reply = f"raised {type(error).__name__}: {error}\n\n{traceback.format_exc()}"
             _send(replies, reply)
+
+
+def _leave_stopping_to_parent() -> None:
+    """Outlive a scheduler's signals to every process, but let a simulator's process be ended."""
+    stops = signal.SIGINT, signal.SIGTERM
+    for stop in stops:
+        signal.signal(stop, lambda *_: None)  # unlike SIG_IGN, a handler does not survive exec
+    if sys.platform == "win32":
+        return
+    for stop in stops:
+        signal.siginterrupt(stop, False)
+
+    def restore() -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        release()
+
+    # It does survive fork. Until it is gone, a signal to the child must wait or it would be lost.
+    hold = partial(signal.pthread_sigmask, signal.SIG_BLOCK, stops)
+    release = partial(signal.pthread_sigmask, signal.SIG_UNBLOCK, stops)
+    os.register_at_fork(before=hold, after_in_parent=release, after_in_child=restore)
 
 
 def _follow_parent(parent: int) -> None:

@@ -8,6 +8,7 @@ from gymnasium import spaces
 import jaxrl
 from jaxrl.envs import from_gymnasium, from_pettingzoo
 from tests.envs.host import toys
+from tests.envs.host.marks import needs_registry
 
 
 def frames(env, steps, action=0):
@@ -22,14 +23,17 @@ def frames(env, steps, action=0):
     return np.stack(seen)
 
 
-def test_an_agent_that_joins_late_counts_from_its_first_action():
+def test_an_agent_that_joins_late_is_paid_in_that_step_and_has_not_terminated():
     env = from_pettingzoo(partial(toys.Relay, stops=(1, 9, 9), cuts=(3, 3, 3), joins=(0, 1, 2)))
     seen = frames(env, 3)[:, 0]
     steps = seen[1:]
     np.testing.assert_array_equal(
         seen["obs"]["alive"], [[1, 0, 0], [0, 1, 0], [0, 1, 1], [1, 0, 0]]
     )
-    np.testing.assert_array_equal(steps["reward"], [[1, 0, 0], [0, 2, 0], [0, 2, 3]])
+    np.testing.assert_array_equal(steps["reward"], [[1, 2, 0], [0, 2, 3], [0, 2, 3]])
+    np.testing.assert_array_equal(steps["terminated"], [[1, 0, 1], [1, 0, 0], [1, 0, 0]])
+    np.testing.assert_array_equal(steps["truncated"], [[0, 0, 0], [0, 0, 0], [0, 1, 1]])
+    np.testing.assert_array_equal(env.observation(steps["next_obs"]).value[0, 1], [1, 1])
     np.testing.assert_array_equal(steps["next_obs"]["alive"], ~steps["terminated"])
     np.testing.assert_array_equal(env.observation(seen["obs"]).value[2], [[0, 0], [2, 1], [2, 2]])
     assert steps["ended"].tolist() == [False, False, True]
@@ -104,12 +108,83 @@ def test_one_environment_cannot_serve_as_several_copies():
         from_gymnasium(lambda: only).open(2)
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@needs_registry
 def test_pettingzoos_own_agents_that_die_are_absent_until_the_next_episode():
-    env = jaxrl.make("pettingzoo:pettingzoo.butterfly.knights_archers_zombies_v11")
+    env = jaxrl.make("pettingzoo:butterfly/knights_archers_zombies")
     seen = frames(env, 200)
     alive, steps = seen["obs"]["alive"][:-1], seen[1:]
     assert not alive.all() and steps["ended"].any() and env.spec.state is not None
     assert steps["terminated"][~alive].all() and not steps["reward"][~alive].any()
     assert not env.observation(seen["obs"][:-1]).value[~alive].any()
     assert steps["obs"]["alive"][steps["ended"]].all()
+
+
+def test_a_reward_for_an_agent_that_has_left_is_recorded():
+    class Pension(toys.Relay):
+        def step(self, actions):
+            obs, rewards, *rest = super().step(actions)
+            return obs, {"b": 100} | rewards, *rest
+
+    steps = frames(from_pettingzoo(Pension), 4)[1:, 0]
+    assert steps["reward"][:, 0].tolist() == [1, 1, 100, 100]
+    assert steps["terminated"][:, 0].tolist() == [False, True, True, True]
+
+
+def last_states(state, **options):
+    """The successor states of one episode of a relay, all of whose agents are cut at step 3."""
+    kind = type("Listed", (toys.Relay,), {"state": state})
+    env = from_pettingzoo(partial(kind, **{"stops": (9, 9, 9), "cuts": (3, 3, 3)} | options))
+    return env.observation(frames(env, 3)[1:, 0]["next_obs"]).state.tolist()
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        lambda env: np.float32([env.time for _ in env.agents]),
+        lambda env: np.concatenate([[env.time] for _ in env.agents]),  # raises when empty
+        lambda env: np.float32([env.time * (n in env.agents) for n in env.possible_agents]),
+    ],
+)
+def test_a_state_built_from_the_agents_is_the_true_one_at_a_truncation(state):
+    assert last_states(state) == [[1] * 3, [2] * 3, [3] * 3]
+
+
+def test_a_state_built_from_the_agents_outlasts_agents_that_leave():
+    states = last_states(lambda env: np.float32([env.time for _ in env.agents]), stops=(1, 2, 3))
+    assert states == [[1] * 3, [2] * 3, [3] * 3]
+
+
+def test_a_last_state_that_is_lost_is_the_one_before_and_an_earlier_one_is_refused():
+    assert last_states(lambda env: np.full(2 * (env.time < 3), env.time)) == [
+        [1, 1],
+        [2, 2],
+        [2, 2],
+    ]
+    with pytest.raises(jaxrl.InputError, match=r"state\(\) must keep its shape.*got \(0,\)"):
+        last_states(lambda env: np.full(2 * (env.time < 2), env.time), stops=(2, 9, 9))
+
+
+@pytest.mark.parametrize(
+    ("space", "obs", "message"),
+    [
+        (spaces.Discrete(2), 3, "The observation must be whole and from 0 to 1.*got 3"),
+        (spaces.Discrete(2), 2**32, "got 4294967296"),
+        (spaces.Discrete(2), 0.5, "got 0.5"),
+        (spaces.Discrete(2), np.nan, "got nan"),
+        (spaces.Discrete(2, start=5), 4, "from 5 to 6.*got 4"),
+        (spaces.MultiDiscrete([2, 9]), [2, 2], r"to \[1 8\].*got \[2 2\]"),
+        (spaces.Dict(door=spaces.MultiBinary(2)), {"door": [0, -1]}, r"observation\['door'\]"),
+        (spaces.Discrete(2, start=2**40), 2**40, "observation must fit 32-bit integers"),
+        (spaces.Box(0, 255, (2,), np.uint8), [1, 2**32], "from 0 to 255.*got 4294967296"),
+    ],
+)
+def test_an_observation_that_its_space_cannot_hold_is_refused(space, obs, message):
+    with pytest.raises(jaxrl.InputError, match=message):
+        frames(from_gymnasium(partial(toys.Echo, space, result=(obs, 0, False, False, {}))), 1)
+
+
+def test_integers_past_32_bits_become_the_right_floats():
+    space, big = spaces.Box(0, 2**50, (1,), np.int64), 2**40
+    env = from_gymnasium(partial(toys.Echo, space, result=(np.int64([big]), big, 0, 0, {})))
+    step = frames(env, 1)[1, :1]
+    assert env.observation(step["next_obs"]).item() == step["reward"].item() == big

@@ -66,6 +66,19 @@ def test_a_dead_workers_own_processes_end_too(tmp_path):
     assert ends(int((tmp_path / "pid").read_text()))
 
 
+def test_an_environment_can_end_its_own_processes(tmp_path):
+    make = partial(toys.Faulty, "ends_its_simulators", tmp_path / "codes")
+    two_steps(from_gymnasium(make, workers=1))
+    assert (tmp_path / "codes").read_text() == f"{-signal.SIGTERM} {-signal.SIGTERM}"
+
+
+def test_jax_in_a_worker_stays_off_the_gpu(tmp_path, monkeypatch):
+    env = from_gymnasium(partial(toys.Faulty, "uses_jax", tmp_path / "platforms"), workers=1)
+    monkeypatch.setenv("JAX_PLATFORMS", "cuda")
+    two_steps(env)
+    assert (tmp_path / "platforms").read_text() == "cpu"
+
+
 def test_a_worker_that_cannot_make_its_environments_says_why():
     parent = os.getpid()
     env = from_gymnasium(lambda: toys.Clock() if os.getpid() == parent else 1 / 0, workers=2)

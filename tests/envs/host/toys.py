@@ -1,5 +1,6 @@
 """Small Gymnasium and PettingZoo environments with known answers. They import no JAX."""
 
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -72,6 +73,20 @@ class Faulty(Clock):
         simulator = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
         self.note.write_text(str(simulator.pid))
         self.exits()
+
+    def ends_its_simulators(self):
+        started = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(20)"])
+        started.terminate()
+        forked = multiprocessing.get_context("fork").Process(target=time.sleep, args=(20,))
+        forked.start()
+        forked.terminate()
+        forked.join()
+        self.note.write_text(f"{started.wait()} {forked.exitcode}")
+
+    def uses_jax(self):
+        import jax
+
+        self.note.write_text(jax.config.jax_platforms)
 
     def hangs(self):
         print(os.getpid(), file=sys.stderr, flush=True)

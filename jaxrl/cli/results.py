@@ -4,13 +4,13 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 import jaxrl
 from jaxrl.cli import flags, runtime
+from jaxrl.cli.scoring import score
 from jaxrl.core.errors import InputError
 
 _SAVED = "A run's folder, or a saved policy's."
@@ -18,12 +18,11 @@ _SAVED = "A run's folder, or a saved policy's."
 
 def evaluate(parser: argparse.ArgumentParser, words: list[str]) -> None:
     """Print a saved policy's score."""
-    _add_play(parser, episodes=100, max_steps=100_000)
+    _add_play(parser, episodes=100, max_steps=None)
     parser.add_argument("--sample", action="store_true", help="Sample actions, as in training.")
     args = parser.parse_args(words)
     policy, env = _players(args)
-    how = {"episodes": args.episodes, "max_steps": args.max_steps, "greedy": not args.sample}
-    print(score(policy, env, args.seed, **how))
+    print(score(policy, env, args.seed, args.episodes, args.max_steps, greedy=not args.sample))
 
 
 def render(parser: argparse.ArgumentParser, words: list[str]) -> None:
@@ -78,25 +77,13 @@ def bench(parser: argparse.ArgumentParser, words: list[str]) -> None:
     Console().print(table)
 
 
-def score(policy: Any, env: Any, seed: int, **how: Any) -> str:
-    """An evaluation in words."""
-    result = jaxrl.evaluate(policy, env, seed, **how)
-    returns, cut = np.asarray(result.returns, float), np.sum(~np.asarray(result.finished))
-    label = "Mean return per agent" if env.spec.agents else "Mean return"
-    error = returns.std(ddof=1) / len(returns) ** 0.5 if len(returns) > 1 else None
-    spread = "" if error is None else f" (standard error {error:,.2f})"
-    manner = "greedy" if how.get("greedy", True) else "sampled"
-    text = f"{label}: {returns.mean():,.2f}{spread} over {len(returns):,} {manner} episodes"
-    return f"{text}, of which {cut:,} were cut short." if cut else f"{text}."
-
-
-def _add_play(parser: argparse.ArgumentParser, episodes: int, max_steps: int) -> None:
+def _add_play(parser: argparse.ArgumentParser, episodes: int, max_steps: int | None) -> None:
     add = parser.add_argument
     add("path", help=_SAVED)
     add("--env", metavar="NAME", help="Another environment with the same spaces.")
     flags.add_env_options(parser)
     add("--episodes", type=flags.count, default=episodes, metavar="N", help=f"Default: {episodes}.")
-    limit = f"Where to cut an episode short. Default: {max_steps:,}."
+    limit = f"Where to cut an episode short. Default: {max_steps or 'only if it is endless'}."
     add("--max-steps", type=flags.count, default=max_steps, metavar="N", help=limit)
     add("--seed", type=int, default=0, metavar="N", help="Default: 0.")
 

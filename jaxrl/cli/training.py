@@ -9,13 +9,14 @@ from typing import Any
 import jax
 
 import jaxrl
-from jaxrl.cli import flags, results, runtime, sweeping, work
+from jaxrl.cli import flags, runtime, scoring, sweeping, work
 from jaxrl.core.checks import as_count
 from jaxrl.experiments.job import passed_again
 from jaxrl.experiments.processes import is_first, largest
 from jaxrl.storage.config_file import read_config, using
 from jaxrl.storage.description import rebuild
 from jaxrl.storage.files import as_path
+from jaxrl.training.evaluation import MOST_EPISODES, as_limited_count
 from jaxrl.training.sharding import auto_shards
 from jaxrl.training.state import Run
 
@@ -31,7 +32,7 @@ def train(parser: argparse.ArgumentParser, words: list[str]) -> int:
         add("--tensorboard", action="store_true", help="Write TensorBoard events too.")
         _add_episodes(own)
     args = parser.parse_args(words)
-    episodes = as_count("--episodes", args.episodes, 0)
+    episodes = as_limited_count("--episodes", args.episodes, MOST_EPISODES, 0)
     asked = 0 if args.shards == "auto" else as_count("--shards", args.shards)
     runtime.start(args, args.env, asked)
     agent, env, steps = work.chosen(args)
@@ -56,7 +57,7 @@ def resume(parser: argparse.ArgumentParser, words: list[str]) -> int:
     _add_episodes(parser)
     runtime.add_cluster_flags(parser)
     args = parser.parse_args(words)
-    episodes = as_count("--episodes", args.episodes, 0)
+    episodes = as_limited_count("--episodes", args.episodes, MOST_EPISODES, 0)
     folder = as_path("run", args.run)
     config = read_config(folder, "run", "sweep")
     shards, saved = int(config.get("shards", 1)), config.get("env", {})
@@ -95,7 +96,7 @@ def _follow(go: Callable[..., Run], out: str, episodes: int) -> int:
         work.say(f"Stopped at {run.steps:,} steps. Go on with: jaxrl resume {shlex.quote(out)}")
         return 128 + largest(max(received, default=0))[0]
     if episodes and is_first():
-        print(results.score(run.policy, jaxrl.load_env(out), 0, episodes=episodes))
+        print(scoring.score(run.policy, jaxrl.load_env(out), 0, episodes))
     _advise(run)
     return 0
 

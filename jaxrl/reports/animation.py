@@ -14,16 +14,19 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
-from jaxrl.core.checks import as_count, as_key
+from jaxrl.core.checks import as_key
 from jaxrl.core.errors import InputError, check_choice
 from jaxrl.core.protocols import on_host
 from jaxrl.core.spec import check_compatible
 from jaxrl.envs.simple_spread import SimpleSpread
 from jaxrl.reports.drawing import draw_episodes
 from jaxrl.storage.files import as_path, write_file
+from jaxrl.training import episode_checks
+from jaxrl.training.evaluation import as_limited_count
 from jaxrl.training.host_collect import seeds
 
 _LARGEST_SIDE = 480  # of a host environment's frames, all of which are held in memory
+_MOST_EPISODES, _MOST_STEPS, _MOST_PIXELS = 1_000, 100_000, 2**31
 _PAUSE = 700  # milliseconds, at the end of an episode
 Film = Iterator[tuple[Image.Image, int]]  # frames, and the milliseconds of each
 
@@ -48,7 +51,8 @@ def render(
         dynamic_rescaling: Whether simple_spread's view follows the agents, or stays fixed.
     """
     file, key = as_path("path", path), as_key(key)
-    episodes, max_steps = as_count("episodes", episodes), as_count("max_steps", max_steps)
+    episodes = as_limited_count("episodes", episodes, _MOST_EPISODES)
+    max_steps = as_limited_count("max_steps", max_steps, _MOST_STEPS)
     check_choice("dynamic_rescaling", dynamic_rescaling, (True, False))
     if file.suffix.lower() != ".gif":
         raise InputError(f"path must name a .gif file; got {str(path)!r}.")
@@ -61,6 +65,7 @@ def render(
             "environment with the same spaces, such as gymnasium:CartPole-v1."
         )
     check_compatible(policy.spec, env.spec)
+    episode_checks.check_weights(policy)
     if not on_host(env):
         film = _spread(policy, env, jax.random.split(key, episodes), max_steps, dynamic_rescaling)
     elif dynamic_rescaling:
@@ -70,16 +75,28 @@ def render(
         )
     else:
         film = _host(policy, env, np.asarray(seeds(key, episodes)).tolist(), max_steps)
-    frames, durations = zip(*film, strict=True)
+    frames, durations = zip(*_within_memory(film), strict=True)
     gif = io.BytesIO()
     frames[0].save(gif, "GIF", append_images=frames[1:], duration=durations, loop=0, save_all=True)
     write_file(file, gif.getvalue())
     return file
 
 
+def _within_memory(film: Film) -> Film:
+    for count, (frame, duration) in enumerate(film):
+        if count * frame.width * frame.height > _MOST_PIXELS:
+            raise InputError(
+                f"The animation must have at most {count:,} frames of this size. "
+                "Lower episodes or max_steps."
+            )
+        yield frame, duration
+
+
 def _spread(policy: Any, env: SimpleSpread, keys: jax.Array, max_steps: int, rescale: bool) -> Film:
     for key in keys:
         played = jax.device_get(_play_both(policy, env, key, min(max_steps, env.max_cycles)))
+        for _, _, returns in played:
+            episode_checks.check_rewards(returns)
         *frames, last = draw_episodes(
             dict(zip(("Trained", "Random"), played, strict=True)), rescale
         )
@@ -128,8 +145,11 @@ def _host(policy: Any, env: Any, episode_seeds: list[int], max_steps: int) -> Fi
             memory = policy.initial_memory((1,))
             for _ in range(max_steps):
                 yield _picture(raw), duration
-                memory, action = policy.step(memory, env.observation(batch.frame["obs"].copy()))
+                obs = env.observation(batch.frame["obs"].copy())
+                episode_checks.check_observations(env.spec, obs)
+                memory, action = policy.step(memory, obs)
                 batch.step(np.asarray(action))
+                episode_checks.check_rewards(batch.frame["reward"])
                 if batch.frame["ended"][0]:
                     break
             yield _picture(raw), _PAUSE

@@ -1,12 +1,9 @@
 """Scoring a policy."""
 
-from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from flax import struct
-from jax import lax
 
 from jaxrl.core.checks import as_count, as_key, is_traced
 from jaxrl.core.errors import InputError, check_choice
@@ -14,12 +11,12 @@ from jaxrl.core.memory import nbytes
 from jaxrl.core.protocols import Env, on_host
 from jaxrl.core.spec import check_compatible
 from jaxrl.core.static import as_pytree
-from jaxrl.ops.minibatch import merge_leading
-from jaxrl.training import stepping
+from jaxrl.training import device_evaluation
+from jaxrl.training.episode_checks import check_weights
 from jaxrl.training.plan import traceable_env
-from jaxrl.training.programs import program
+from jaxrl.training.waves import OnProgress
 
-_WAVE_COPIES, _WAVE_BYTES = 8192, 2**28  # the most that play at once on a device
+MOST_EPISODES = 10**8  # their results take about a gigabyte
 
 
 class Evaluation(struct.PyTreeNode):
@@ -28,7 +25,7 @@ class Evaluation(struct.PyTreeNode):
     Attributes:
         returns: The undiscounted return; for a team, the mean of its agents' returns.
         agent_returns: `[episode, agent]` for a team, and None otherwise.
-        finished: False where `max_steps` cut the episode short.
+        finished: False where the episode was cut short.
     """
 
     returns: jax.Array
@@ -44,81 +41,56 @@ def evaluate(
     *,
     episodes: int = 100,
     greedy: bool = True,
-    max_steps: int = 100_000,
+    max_steps: int | None = None,
+    on_progress: OnProgress | None = None,
 ) -> Evaluation:
     """Play `episodes` whole episodes. None is dropped for being long, so there is no bias.
 
+    It refuses weights, observations and rewards that are NaN or infinite, and a discrete
+    observation outside its space. Under `jit` or `vmap` they give a return of NaN.
+
     Args:
         greedy: Whether to take the likeliest actions, or sample them.
-        max_steps: Where to cut an episode that does not end.
+        max_steps: Where to cut an episode. None lets one last 100,000 steps. If one is still going
+            then, all are cut at 1,000 steps, or at four times the longest that has ended. Under
+            `jit` or `vmap`, None is 100,000.
+        on_progress: Called now and then with the episodes and the steps so far, unless traced.
+
+    Returns:
+        Each episode's return and length, and whether it ended by itself.
     """
     env, key = traceable_env(env), as_key(key)
-    episodes, max_steps = as_count("episodes", episodes), as_count("max_steps", max_steps)
+    episodes = as_limited_count("episodes", episodes, MOST_EPISODES // (len(env.spec.agents) or 1))
+    if max_steps is not None:
+        max_steps = min(as_count("max_steps", max_steps), 2**31 - 1)
     if not hasattr(policy, "act"):
         raise InputError(f"policy must have `act`, as run.policy has; got {type(policy).__name__}.")
     if hasattr(policy, "spec"):
         check_compatible(policy.spec, env.spec)
     check_choice("greedy", greedy, (True, False))
+    if not (on_progress is None or callable(on_progress)):
+        raise InputError(f"on_progress must be a function or None; got {on_progress!r}.")
+    check_weights(policy)
+    how = key, episodes, greedy, max_steps, on_progress
     if on_host(env):
         if is_traced((policy, jax.random.fold_in(key, 0))):
             raise InputError(
                 "This environment is stepped by Python, so evaluate cannot be traced. "
                 "Call it outside jit and vmap."
             )
-        from jaxrl.training.host_evaluation import play
+        from jaxrl.training import host_evaluation
 
-        actor = partial(_remember, policy), partial(_decide, policy, greedy)
-        played = jax.device_put(play(*actor, env, key, episodes, max_steps))
+        played = host_evaluation.play(policy, env, *how)
     else:
-        played = _play(as_pytree(policy), env, key, min(max_steps, 2**31 - 1), episodes, greedy)
-    returns, lengths, finished = played
+        played = device_evaluation.play(as_pytree(policy), env, *how)
+    returns, lengths, finished = jax.device_put(played)
     if env.spec.agents:
         return Evaluation(returns.mean(-1), lengths, returns, finished)
     return Evaluation(returns, lengths, None, finished)
 
 
-def _remember(policy: Any, copies: int) -> Any:
-    """The policy's memory at the start of an episode, or None."""
-    return policy.initial_memory((copies,)) if hasattr(policy, "initial_memory") else None
-
-
-def _decide(policy: Any, greedy: bool, memory: Any, obs: Any, key: jax.Array, time: Any) -> Any:
-    """The next memory, and the actions."""
-    sampled = {} if greedy else {"key": jax.random.fold_in(key, time)}
-    if hasattr(policy, "initial_memory"):
-        return policy.step(memory, obs, **sampled)
-    return None, policy.act(obs, **sampled)
-
-
-@partial(program, static_argnames=("episodes", "greedy"))
-def _play(
-    policy: Any, env: Env, key: jax.Array, max_steps: Any, episodes: int, greedy: bool
-) -> Any:
-    """Returns, lengths and which finished. Many episodes take several waves, to bound memory."""
-    copy = nbytes(jax.eval_shape(stepping.reset, env, key[None]))
-    waves = -(-episodes // min(max(_WAVE_BYTES // max(copy, 1), 1), _WAVE_COPIES))
-    wave = partial(_wave, policy, env, greedy, max_steps, -(-episodes // waves))
-    played = merge_leading(lax.map(wave, jax.random.split(key, waves)))
-    return jax.tree.map(lambda x: x[:episodes], played)
-
-
-def _wave(policy: Any, env: Env, greedy: bool, max_steps: Any, count: int, key: jax.Array) -> Any:
-    """One episode in each of `count` copies."""
-    reset_key, act_key, step_key = jax.random.split(key, 3)
-
-    def advance(carry: Any) -> Any:
-        time, memory, copies, (returns, lengths, finished) = carry
-        memory, action = _decide(policy, greedy, memory, copies.obs, act_key, time)
-        keys = jax.random.split(jax.random.fold_in(step_key, time), count)
-        copies, result, ended = stepping.step(env, keys, copies, action)
-        returns = stepping.choose(finished, returns, returns + result.reward)
-        return time + 1, memory, copies, (returns, lengths + ~finished, finished | ended)
-
-    def unfinished(carry: Any) -> jax.Array:
-        time, *_, (_, _, finished) = carry
-        return ~finished.all() & (time < max_steps)
-
-    copies = stepping.reset(env, jax.random.split(reset_key, count))
-    returns = jnp.zeros((count, *env.spec.team_shape), jnp.float32)
-    tally = returns, jnp.zeros(count, jnp.int32), jnp.zeros(count, bool)
-    return lax.while_loop(unfinished, advance, (0, _remember(policy, count), copies, tally))[-1]
+def as_limited_count(name: str, value: object, most: int, minimum: int = 1) -> int:
+    """`as_count`, up to `most`."""
+    if (count := as_count(name, value, minimum)) > most:
+        raise InputError(f"{name} must be at most {most:,}; got {count:,}.")
+    return count

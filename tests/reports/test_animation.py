@@ -7,6 +7,7 @@ from PIL import Image, ImageSequence
 import jaxrl
 from jaxrl.reports import animation
 from jaxrl.reports.drawing import draw_episodes
+from tests.probes import Chain
 
 
 def untrained(env, **settings):
@@ -76,6 +77,13 @@ def test_a_host_environment_draws_itself(tmp_path, make):
     assert 2 < len(film) <= 10 and max(film.shape[1:3]) <= 480
 
 
+def test_frames_beyond_memory_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(animation, "_MOST_PIXELS", 2 * 480 * 320)
+    env = jaxrl.make("gymnasium:CartPole-v1")
+    with pytest.raises(jaxrl.InputError, match="at most 3 frames"):
+        jaxrl.render(untrained(env), env, tmp_path / "a.gif")
+
+
 def test_bad_input_is_named_and_writes_nothing(tmp_path):
     env = jaxrl.envs.from_gymnasium(lambda: gymnasium.make("CartPole-v1"))
     policy, path = untrained(env), tmp_path / "a.gif"
@@ -83,9 +91,11 @@ def test_bad_input_is_named_and_writes_nothing(tmp_path):
         ((policy, env, path), {}, "render_mode"),
         ((policy, env, path), {"dynamic_rescaling": True}, "draws itself"),
         ((policy, env, path), {"episodes": 0}, "episodes"),
+        ((policy, env, path), {"episodes": 1e11}, "episodes must be at most 1,000;"),
+        ((policy, env, path), {"max_steps": 1e11}, "max_steps must be at most 100,000;"),
         ((policy, env, tmp_path / "a.mp4"), {}, r"\.gif file"),
         ((None, env, path), {}, "must be a Policy"),
-        ((policy, jaxrl.make("CartPole-v1"), path), {}, "gymnasium:CartPole-v1"),
+        ((policy, Chain(), path), {}, "gymnasium:CartPole-v1"),
         ((policy, jaxrl.make("simple_spread"), path), {}, "The policy is for"),
     ]
     for arguments, options, message in cases:

@@ -105,7 +105,7 @@ def run(job: Job, folder: Path | None, earlier: Checkpoint | None, watchers: Wat
             if recorder and not stopping and raised_in_all(error):
                 rescue.save(driver, spare, table, recorder, time.perf_counter() - clock)
             raise
-    return result(driver.agent, state, without_clocks(table.rows()), table.done)
+    return result(driver.agent, driver.env, state, without_clocks(table.rows()), table.done)
 
 
 def _next_length(last: int, seconds: float, target: float) -> int:
@@ -124,5 +124,7 @@ def _divergence(
         kept = f"The checkpoint at {recorder.saved * job.batch:,} steps is kept."
         message += f" {kept if recorder.saved else 'No checkpoint had been made yet.'}"
     error = DivergenceError(message)
-    error.run = result(job.driver.agent, state, without_clocks(table.rows()), table.done)
+    error.run = result(
+        job.driver.agent, job.driver.env, state, without_clocks(table.rows()), table.done
+    )
     return error

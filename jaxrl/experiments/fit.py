@@ -111,7 +111,9 @@ def load_run(path: Any, *, agent: Agent | None = None, env: Env | None = None) -
         raise InputError(f"The run in {folder} has no checkpoint yet. Resume it first.")
     state = chunks.restored(job, last)
     state = jax.device_put(state.replace(host_replay=None)).replace(host_replay=state.host_replay)
-    return result(job.driver.agent, state, without_clocks(last.rows), last.iterations)
+    return result(
+        job.driver.agent, job.driver.env, state, without_clocks(last.rows), last.iterations
+    )
 
 
 def _refuse(folder: Path, kind: str, **arguments: object) -> None:

@@ -15,7 +15,7 @@ from jaxrl.core.protocols import Env
 from jaxrl.ops.minibatch import merge_leading
 from jaxrl.training import episode_checks, stepping, waves
 from jaxrl.training.acting import decide, initial_carry
-from jaxrl.training.memory import nbytes
+from jaxrl.core.memory import nbytes
 from jaxrl.training.programs import program
 from jaxrl.training.waves import OnProgress, Tally
 

@@ -17,7 +17,7 @@ from jaxrl.training.episodes import Episodes
 from jaxrl.training.interrupts import uninterrupted
 from jaxrl.training.programs import program
 from jaxrl.training.sharding import needs_host
-from jaxrl.training.state import Run, TrainState
+from jaxrl.training.state import Origin, Run, TrainState
 
 MAX_CHUNK = 1024
 Rows = dict[str, np.ndarray]
@@ -39,10 +39,11 @@ def start(agent: Agent, env: Env, key: jax.Array, iterations: Any, mesh: Mesh | 
     return lax.with_sharding_constraint(state, sharding.shardings(state, mesh))
 
 
-def result(agent: Agent, state: TrainState, metrics: Any, iterations: int) -> Run:
+def result(agent: Agent, env: Env, state: TrainState, metrics: Any, iterations: int) -> Run:
     """The run that ended in `state` after `iterations`."""
     steps = iterations * agent.num_envs * agent.rollout_steps
-    return Run(sharding.local(agent.policy(state.agent)), state, sharding.local(metrics), steps)
+    policy = sharding.local(agent.policy(state.agent))
+    return Run(policy, state, sharding.local(metrics), steps, Origin(agent, env))
 
 
 class Driver:

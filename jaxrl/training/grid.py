@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxrl.core.checks import as_count
 from jaxrl.core.errors import InputError
-from jaxrl.training.memory import check_fits, host_memory
+from jaxrl.core.memory import check_fits, host_memory
 from jaxrl.training.summary import label
 
 Grid = Mapping[str, Sequence[Any]]

@@ -48,7 +48,7 @@ def train(agent: Agent, env: Env, key: Any, *, steps: int, mesh: Mesh | int | No
     key = as_key(key)
     if not needs_host(agent, env):
         state, metrics = run_on_device(agent, env, key, iterations, sharding.as_mesh(mesh))
-        return result(agent, state, metrics, iterations)
+        return result(agent, env, state, metrics, iterations)
     if is_traced((agent, env, jax.random.key_data(key))):  # under jit, any result is traced
         _refuse_host(agent, env, "train is being traced by jit, vmap or the like")
     with Driver(agent, env) as driver:
@@ -57,7 +57,7 @@ def train(agent: Agent, env: Env, key: Any, *, steps: int, mesh: Mesh | int | No
             state, chunk = driver.advance(state, iterations - int(state.iteration))
             chunks.append(chunk)
     metrics = jax.tree.map(lambda *column: np.concatenate(column), *chunks)
-    return result(agent, state, metrics, int(state.iteration))
+    return result(agent, env, state, metrics, int(state.iteration))
 
 
 @partial(program, static_argnames=("iterations", "mesh"))

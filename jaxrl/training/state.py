@@ -1,5 +1,6 @@
 """The state of a run, and its result."""
 
+import dataclasses
 from typing import Any, Self
 
 import jax
@@ -8,6 +9,7 @@ from flax import struct
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
+from jaxrl.core.protocols import Agent, Env
 from jaxrl.core.records import Metrics, PerEnv, Transition, is_per_env
 
 QUANTITIES = ("observation", "reward", "loss", "parameter")
@@ -79,6 +81,23 @@ class TrainState(struct.PyTreeNode):
     host_replay: Any = None
 
 
+@dataclasses.dataclass(frozen=True, repr=False)
+class Origin:
+    """The agent and the environment of a run, for its findings.
+
+    `jit`, `tree.map` and pickle drop both, so that they are no part of a run's structure.
+    """
+
+    agent: Agent | None = None
+    env: Env | None = None
+
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
+        return type(self), ()
+
+
+jax.tree_util.register_dataclass(Origin, [], [], drop_fields=["agent", "env"])
+
+
 class Run(struct.PyTreeNode):
     """The result of training.
 
@@ -91,6 +110,7 @@ class Run(struct.PyTreeNode):
     state: TrainState
     metrics: Metrics
     steps: int = struct.field(pytree_node=False)
+    origin: Origin = struct.field(default_factory=Origin, repr=False)
 
     @property
     def diverged(self) -> jax.Array:

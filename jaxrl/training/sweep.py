@@ -68,7 +68,7 @@ class Sweep:
         )
         done = int(state.iteration)
         metrics = {name: x[place][:done] for name, x in self.metrics.items() if name != "steps"}
-        return result(member.agent, state, metrics, done)
+        return result(member.agent, self.env, state, metrics, done)
 
     def summary(self, metric: str = "episode_return") -> Summary:
         """Each setting's interquartile mean over seeds of `metric` in the last tenth of a run."""

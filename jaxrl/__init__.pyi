@@ -26,6 +26,7 @@ from .experiments.chunks import DivergenceError as DivergenceError
 from .experiments.fit import fit as fit
 from .experiments.fit import load_run as load_run
 from .experiments.fit import resume as resume
+from .experiments.reporting import report as report
 from .experiments.saved_env import load_env as load_env
 from .experiments.sweeps import fit_sweep as fit_sweep
 from .experiments.tuned import tuned as tuned
@@ -49,7 +50,6 @@ from .reports.animation import render as render
 from .reports.diagnosis import diagnose as diagnose
 from .reports.findings import Diagnosis as Diagnosis
 from .reports.findings import Finding as Finding
-from .reports.page import report as report
 from .reports.plots import plot_advantages as plot_advantages
 from .reports.plots import plot_metric as plot_metric
 from .reports.plots import plot_statistics as plot_statistics

@@ -33,6 +33,8 @@ def test_a_notebook_runs(name, tmp_path, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "module://matplotlib_inline.backend_inline")
     notebook = nbformat.read(FOLDER / f"{name}.ipynb", as_version=4)
     assert not any(cell.get("outputs") for cell in notebook.cells), "Clear the outputs."
+    if "needs gymnax" in notebook.cells[0].source:
+        pytest.importorskip("gymnax")
     local = Config(KernelManager={"transport": "ipc", "ip": str(tmp_path / "k")})  # no open port
     NotebookClient(notebook, timeout=600, config=local).execute(cwd=str(tmp_path))
     shown = str([cell.get("outputs") for cell in notebook.cells])

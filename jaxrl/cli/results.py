@@ -56,6 +56,7 @@ def report(parser: argparse.ArgumentParser, words: list[str]) -> None:
     parser.add_argument("path", help="The folder of a run or a sweep.")
     parser.add_argument("--out", metavar="FILE", help="Default: report.html, in that folder.")
     args = parser.parse_args(words)
+    runtime.use_cache()
     print(f"Wrote {jaxrl.report(args.path, out=args.out)}")
 
 

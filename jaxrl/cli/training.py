@@ -96,11 +96,11 @@ def _follow(go: Callable[..., Run], out: str, episodes: int) -> int:
         work.say(f"Stopped at {run.steps:,} steps. Go on with: jaxrl resume {shlex.quote(out)}")
         return 128 + largest(max(received, default=0))[0]
     if episodes and is_first():
-        print(scoring.score(run.policy, jaxrl.load_env(out), 0, episodes))
+        print(scoring.score(run.policy, jaxrl.load_env(out), 0, episodes), flush=True)
     _advise(run)
     return 0
 
 
 def _advise(run: Run) -> None:
-    for finding in jaxrl.diagnose_run(run.metrics):
+    for finding in jaxrl.diagnose_run(run) if is_first() else []:
         work.say(f"Finding ({finding.name}): {finding.message}")

@@ -174,8 +174,12 @@ class _SweepFolder:
     def _place(self, within: str, member: Member) -> Path:
         axes = self._config["axes"]
         place = np.unravel_index(member.index, tuple(map(len, axes.values())))
-        name = ",".join(f"{axis}={_safe(value)}" for axis, value in _at(axes, place).items())
-        return self._folder / within / name
+        return self._folder / within / run_name(_at(axes, place))
+
+
+def run_name(place: Mapping[str, object]) -> str:
+    """The name of one run's folders, given its label on each axis."""
+    return ",".join(f"{axis}={_safe(value)}" for axis, value in place.items())
 
 
 def _describe_grid(plan: SweepPlan) -> Document:

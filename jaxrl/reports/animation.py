@@ -94,7 +94,8 @@ def _within_memory(film: Film) -> Film:
 
 def _spread(policy: Any, env: SimpleSpread, keys: jax.Array, max_steps: int, rescale: bool) -> Film:
     for key in keys:
-        played = jax.device_get(_play_both(policy, env, key, min(max_steps, env.max_cycles)))
+        played, seen = jax.device_get(_play_both(policy, env, key, min(max_steps, env.max_cycles)))
+        episode_checks.check_observations(env.spec, seen)
         for _, _, returns in played:
             episode_checks.check_rewards(returns)
         *frames, last = draw_episodes(
@@ -106,7 +107,10 @@ def _spread(policy: Any, env: SimpleSpread, keys: jax.Array, max_steps: int, res
 
 @partial(jax.jit, static_argnames="length")
 def _play_both(policy: Any, env: SimpleSpread, key: jax.Array, length: int) -> Any:
-    """For the policy and for random actions: landmarks, and positions and returns over time."""
+    """The plays of the policy and of random actions, and the observations that the policy saw.
+
+    A play is the landmarks, and the positions and returns over time.
+    """
     reset_key, key = jax.random.split(key)
     start, first = env.reset(reset_key)
 
@@ -120,14 +124,15 @@ def _play_both(policy: Any, env: SimpleSpread, key: jax.Array, length: int) -> A
             memory, world, obs = carry
             memory, action = decide(memory, obs, key)
             world, result = env.step(key, world, action)
-            return (memory, world, result.obs), (world.position, result.reward.mean())
+            return (memory, world, result.obs), (world.position, result.reward.mean(), obs)
 
         carry = policy.initial_memory(), start, first
-        positions, rewards = jax.lax.scan(advance, carry, jax.random.split(key, length))[1]
+        positions, rewards, seen = jax.lax.scan(advance, carry, jax.random.split(key, length))[1]
         returns = jnp.cumulative_sum(rewards, include_initial=True)
-        return start.landmarks, jnp.concatenate([start.position[None], positions]), returns
+        return (start.landmarks, jnp.concatenate([start.position[None], positions]), returns), seen
 
-    return play(lambda memory, obs, _: policy.step(memory, obs)), play(at_random)
+    trained, seen = play(lambda memory, obs, _: policy.step(memory, obs))
+    return (trained, play(at_random)[0]), seen
 
 
 def _host(policy: Any, env: Any, episode_seeds: list[int], max_steps: int) -> Film:

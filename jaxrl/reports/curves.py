@@ -2,12 +2,18 @@
 
 import dataclasses
 import os
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import jax
 import numpy as np
 
 from jaxrl.core.errors import InputError
+from jaxrl.core.protocols import Env
+from jaxrl.reports.advice import settings_of
+from jaxrl.reports.baselines import Baselines
+from jaxrl.reports.improvement import Trial
 from jaxrl.storage.files import as_path
 from jaxrl.storage.history import read_history
 from jaxrl.training.state import Divergence, Run
@@ -15,14 +21,22 @@ from jaxrl.training.summary import label
 from jaxrl.training.sweep import Sweep
 
 Columns = dict[str, np.ndarray]
+Place = dict[str, object]
 
 
 @dataclasses.dataclass(frozen=True)
 class Member:
-    """One run's metrics, "steps" among them, and what was recorded of any divergence."""
+    """One run's metrics, "steps" among them, and what was recorded of any divergence.
+
+    Attributes:
+        settings: Its agent's, if they are known.
+        place: Its value on each axis of a sweep.
+    """
 
     metrics: Columns
     divergence: str | None
+    settings: dict[str, object] | None
+    place: Place
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +53,7 @@ class Curves:
     settings: dict[str, list[Member]]
     team: bool
     config: dict[str, Any]
+    _players: tuple[Baselines, Callable[[Place], object]] | None = None
 
     @classmethod
     def of(cls, source: Any) -> Self:
@@ -50,21 +65,38 @@ class Curves:
             config = history.config
             recorded = config["divergence"]["message"] if config.get("divergence") else None
             diverged = config.get("diverged", False) if history.axes else recorded
-            settings = _settings(history.metrics, history.axes, diverged)
+            # An agent of a user's own that is no dataclass is stored as its class alone.
+            agent = {name: x for name, x in config.get("agent", {}).items() if name != "class"}
+            settings = _settings(history.metrics, history.axes, diverged, agent or None)
             return cls(as_path("source", source).name, settings, bool(config.get("agents")), config)
         if isinstance(source, Sweep):
             agent = source.agent
             fields = vars(agent) if dataclasses.is_dataclass(agent) else {}
             config = {"agent": {"class": type(agent).__name__, **fields}, "axes": source.axes}
-            settings = _settings(source.metrics, source.axes, source.diverged)
-            return cls("Sweep", settings, bool(source.env.spec.agents), config)
+            settings = _settings(source.metrics, source.axes, source.diverged, settings_of(agent))
+            curves = cls("Sweep", settings, bool(source.env.spec.agents), config)
+            return curves.played_with(lambda: source.env, lambda at: source.select(**at).policy)
         if isinstance(source, Run):
             spec = getattr(source.policy, "spec", None)
-            return cls("Run", {"": _members(source)}, bool(spec and spec.agents), {})
+            curves = cls("Run", {"": _members(source)}, bool(spec and spec.agents), {})
+            if (env := source.origin.env) is None:
+                return curves
+            return curves.played_with(lambda: env, lambda _: source.policy)
         raise InputError(
             "source must be a Run, a Sweep, or the path of a run's or a sweep's folder; "
             f"got {type(source).__name__}."
         )
+
+    def played_with(self, env: Callable[[], Env], policy: Callable[[Place], object]) -> Self:
+        """These curves, with functions that give the environment and each member's policy."""
+        return dataclasses.replace(self, _players=(Baselines(env), policy))
+
+    def trial(self, member: Member) -> Trial | None:
+        """The means to play a member's final policy, if there are any."""
+        if self._players is None:
+            return None
+        baselines, policy = self._players
+        return Trial(baselines, partial(policy, member.place))
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -81,11 +113,13 @@ def _members(run: Run) -> list[Member]:
         rows = len(columns["episodes"])
         columns.setdefault("steps", np.linspace(0, run.steps, rows + 1)[1:])
         own = Divergence(divergence.iteration[at], divergence.quantity[at])
-        members.append(Member(columns, own.describe()))
+        members.append(Member(columns, own.describe(), settings_of(run.origin.agent), {}))
     return members
 
 
-def _settings(metrics: Columns, axes: dict[str, Any], diverged: Any) -> dict[str, list[Member]]:
+def _settings(
+    metrics: Columns, axes: dict[str, Any], diverged: Any, agent: dict[str, object] | None
+) -> dict[str, list[Member]]:
     shape = tuple(map(len, axes.values()))
     if axes:
         flags = np.broadcast_to(diverged, shape)
@@ -101,5 +135,7 @@ def _settings(metrics: Columns, axes: dict[str, Any], diverged: Any) -> dict[str
         members = settings.setdefault(name, [])
         while len(members) > (at[-1] if at else 0):  # two settings may print alike
             members = settings.setdefault(name := name + "'", [])
-        members.append(Member(columns, diverged[at] if axes else diverged))
+        place = {axis: options[i] for (axis, options), i in zip(axes.items(), at, strict=True)}
+        own = agent and agent | place
+        members.append(Member(columns, diverged[at] if axes else diverged, own, place))
     return settings

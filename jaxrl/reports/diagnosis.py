@@ -98,7 +98,7 @@ def _scale(batch: Batch, advantages: np.ndarray) -> Iterator[Finding]:
             f"Advantages reach {largest:.3g} with a spread of {spread:.3g}, from rewards of at "
             f"most {reward:.3g}.",
             "Scale large rewards down. If they are small, the critic has diverged: lower its "
-            "learning rate and clip its gradient.",
+            "learning rate, and clip its gradient if you do not.",
         )
 
 
@@ -116,7 +116,8 @@ def _tails(batch: Batch, advantages: np.ndarray) -> Iterator[Finding]:
             "heavy_tails",
             f"The advantage at {place(worst)} is {advantages[worst]:.3g}, while nine in ten lie "
             f"within {bulk:.3g} of the median. A few steps will decide the update.",
-            "Look at the reward and value there. Clip rewards, or normalise with mode='safe'.",
+            "Look at the reward and value there. If nothing bounds such steps yet, clip rewards "
+            "or normalise with mode='safe'.",
         )
 
 
@@ -130,8 +131,8 @@ def _bias(batch: Batch) -> Iterator[Finding]:
             "biased_critic",
             f"Values are {abs(bias):.3g} too {'high' if bias > 0 else 'low'} on average: "
             f"{batch.values.mean():.3g} against observed returns of {returns.mean():.3g}.",
-            "That is normal at the start. If it lasts, raise the critic's learning rate, "
-            "normalise rewards, and check that values and rewards are in the same units.",
+            "That is normal at the start. If it lasts, raise the critic's learning rate, and "
+            "check that values and rewards are in the same units, and near 1 in size.",
         )
 
 
@@ -143,7 +144,7 @@ def _td_errors(batch: Batch) -> Iterator[Finding]:
             "large_td_errors",
             f"The median TD error is {typical:.3g} in size, {typical / reward:.3g} times the "
             f"rewards' RMS of {reward:.3g}: the critic's noise drowns the rewards.",
-            "Lower the critic's learning rate, normalise observations, and check that "
+            "Lower the critic's learning rate. Check that observations are normalised, and that "
             "next_values[t] belongs to the successor of step t.",
         )
 

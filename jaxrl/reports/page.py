@@ -2,36 +2,24 @@
 
 import base64
 import io
-import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.colors import to_hex
 
-from jaxrl.core.errors import InputError
 from jaxrl.reports import plots
 from jaxrl.reports.curves import Curves, Member
 from jaxrl.reports.findings import Finding, fill
 from jaxrl.reports.run_findings import LEAST_ITERATIONS, examine
-from jaxrl.storage.files import as_path, write_file
+from jaxrl.storage.files import write_file
 from jaxrl.training.summary import Score, final_score, label
 
 _MOST_HISTOGRAMS = 12
 
 
-def report(source: Any, *, out: Any = None) -> Path:
-    """Write the report of a folder, a `Run` or a `Sweep`, and return its path.
-
-    `out` is an .html file; for a folder it defaults to report.html inside it.
-    """
-    curves = Curves.of(source)
-    if out is None and not isinstance(source, (str, os.PathLike)):
-        raise InputError("out is needed for a Run or a Sweep, as in out='report.html'.")
-    path = as_path("source", source) / "report.html" if out is None else as_path("out", out)
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"out must name an .html file; got {str(out)!r}.")
-
+def write_page(curves: Curves, path: Path) -> None:
+    """Write the page of `curves` to `path`."""
     members = [member for members in curves.settings.values() for member in members]
     histograms = list(curves.settings) if "advantage_histogram" in curves.shapes else []
     statistics = [name for name in plots.TITLES if name in curves.shapes]
@@ -51,7 +39,6 @@ def report(source: Any, *, out: Any = None) -> Path:
         config=_config(curves.config),
     )
     write_file(path, page.encode(errors="replace"))
-    return path
 
 
 def _summary(curves: Curves, members: list[Member]) -> str:
@@ -92,7 +79,8 @@ def _findings(curves: Curves) -> list[tuple[str, Finding]]:
     for setting, members in curves.settings.items():
         kinds: dict[str, dict[int, Finding]] = {}
         for seed, member in enumerate(members):
-            for finding in examine(member.metrics, member.divergence):
+            trial = curves.trial(member)
+            for finding in examine(member.metrics, member.divergence, member.settings, trial):
                 kinds.setdefault(finding.name, {})[seed] = finding
         for seeds in kinds.values():
             share = f"{len(seeds)} of {len(members)} seeds, such as seed {min(seeds)}"

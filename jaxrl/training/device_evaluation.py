@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jaxrl.core.checks import is_traced
 from jaxrl.core.protocols import Env
 from jaxrl.ops.minibatch import merge_leading
 from jaxrl.training import episode_checks, stepping, waves
-from jaxrl.training.acting import decide, initial_carry
+from jaxrl.training.acting import Actor, decide, initial_carry
 from jaxrl.core.memory import nbytes
 from jaxrl.training.programs import program
 from jaxrl.training.waves import OnProgress, Tally
@@ -25,7 +25,7 @@ _WAVE_ENVS, _WAVE_BYTES = 8192, 2**28  # the most that play at once
 class _Episodes(struct.PyTreeNode):
     """One row for each. An episode stops where it ends, and at a bad observation or reward."""
 
-    carry: Any
+    carry: object
     envs: stepping.Copies
     tally: Tally
     faulty: jax.Array
@@ -38,7 +38,7 @@ class _State(struct.PyTreeNode):
 
 
 def play(
-    policy: Any,
+    policy: Actor,
     env: Env,
     key: jax.Array,
     episodes: int,
@@ -61,7 +61,7 @@ def play(
 
 @dataclasses.dataclass
 class _Wave:
-    policy: Any
+    policy: Actor
     env: Env
     greedy: bool
     state: _State
@@ -88,7 +88,7 @@ def _row(state: _State, row: int) -> _State:
 
 @partial(jax.jit, static_argnames=("width", "greedy"))
 def _play_traced(
-    policy: Any, env: Env, keys: jax.Array, max_steps: int, width: int, greedy: bool
+    policy: Actor, env: Env, keys: jax.Array, max_steps: int, width: int, greedy: bool
 ) -> Tally:
     """Nothing can be refused here, so what would be refused has a return of NaN."""
 
@@ -103,7 +103,7 @@ def _play_traced(
 
 
 @partial(program, static_argnames="count")
-def _start(policy: Any, env: Env, key: jax.Array, count: int) -> _State:
+def _start(policy: Actor, env: Env, key: jax.Array, count: int) -> _State:
     keys = jax.random.split(key, 3)
     envs = stepping.reset(env, jax.random.split(keys[0], count))
     returns = jnp.zeros((count, *env.spec.team_shape), jnp.float32)
@@ -114,7 +114,7 @@ def _start(policy: Any, env: Env, key: jax.Array, count: int) -> _State:
 
 
 @partial(program, static_argnames="greedy")
-def _advance(policy: Any, env: Env, state: _State, until: int, greedy: bool) -> _State:
+def _advance(policy: Actor, env: Env, state: _State, until: int, greedy: bool) -> _State:
     def live(episodes: _Episodes) -> jax.Array:
         return ~(episodes.tally.finished | episodes.faulty)
 

@@ -14,8 +14,6 @@ from jaxrl.core.spaces import ArraySpace, Box, map_space
 from jaxrl.core.spec import EnvSpec
 from jaxrl.models.policy import Policy
 
-Array = jax.Array | np.ndarray
-
 
 def check_weights(policy: object) -> None:
     """Refuse a policy whose concrete weights are NaN or infinite."""
@@ -38,7 +36,7 @@ def has_bad_weights(policy: object) -> jax.Array:
     return jnp.array(bad, bool).any()
 
 
-def _weights(policy: object) -> Iterator[tuple[str, Array, bool]]:
+def _weights(policy: object) -> Iterator[tuple[str, jax.Array | np.ndarray, bool]]:
     """Each array of floats, its path, and whether it could be a bound, a mask or log(0)."""
     for outer, part in jax.tree.leaves_with_path(policy, lambda x: isinstance(x, Policy)):
         for inner, x in jax.tree.leaves_with_path(part):
@@ -48,7 +46,7 @@ def _weights(policy: object) -> Iterator[tuple[str, Array, bool]]:
                 yield jax.tree_util.keystr(outer) + path, x, not learnt
 
 
-def check_observations(spec: EnvSpec, obs: object, rows: Array | slice = slice(None)) -> None:
+def check_observations(spec: EnvSpec, obs: object, rows: np.ndarray | slice = slice(None)) -> None:
     """Refuse a concrete `[episode, ...]` observation with a bad value in any of `rows`."""
     for space, x, bad in _entries(spec, obs):
         if (bad := bad[rows]).any():
@@ -64,11 +62,13 @@ def has_bad_observation(spec: EnvSpec, obs: object) -> jax.Array:
     return jnp.stack(rows).any(0)
 
 
-def _entries(spec: EnvSpec, obs: object) -> list[tuple[ArraySpace, Array, Array]]:
+def _entries(
+    spec: EnvSpec, obs: object
+) -> list[tuple[ArraySpace, jax.Array | np.ndarray, jax.Array | np.ndarray]]:
     """For each array of `obs`: its space, its values, and which are bad. NumPy stays NumPy."""
     found, seen = [], as_observation(obs)
 
-    def examine(space: ArraySpace, x: Array) -> None:
+    def examine(space: ArraySpace, x: jax.Array | np.ndarray) -> None:
         if isinstance(space, Box):
             bad = ~(abs(x) < math.inf)
         else:

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
@@ -13,7 +12,7 @@ from jaxrl.envs.host.env import HostEnv
 from jaxrl.envs.host.workers import Workers
 from jaxrl.models.policy import Policy
 from jaxrl.training import episode_checks, waves
-from jaxrl.training.acting import decide, initial_carry
+from jaxrl.training.acting import Actor, decide, initial_carry
 from jaxrl.training.host_collect import seeds
 from jaxrl.training.waves import OnProgress, Tally
 
@@ -23,7 +22,7 @@ _decide = jax.jit(decide, static_argnames="greedy")
 
 
 def play(
-    policy: Any,
+    policy: Actor,
     env: HostEnv,
     key: jax.Array,
     episodes: int,
@@ -49,7 +48,7 @@ class _Wave:
 
     def __init__(
         self,
-        policy: Any,
+        policy: Actor,
         env: HostEnv,
         greedy: bool,
         batch: Batch | Workers,

@@ -5,6 +5,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 import jaxrl
+from jaxrl.envs.simple_spread import SimpleSpread
 from jaxrl.reports import animation
 from jaxrl.reports.drawing import draw_episodes
 from tests.probes import Chain
@@ -38,10 +39,20 @@ def test_two_teams_start_alike_and_part(tmp_path, continuous):
     assert len(frames(moving)) < 10 and (frames(moving)[0] != fixed[0]).any()
 
 
+def test_a_team_that_sees_a_nan_is_refused(tmp_path):
+    class Foggy(SimpleSpread):
+        def observe(self, world):
+            return super().observe(world) / (world.time != 2)
+
+    env = Foggy(N=2, max_cycles=5)
+    with pytest.raises(jaxrl.InputError, match="observation must be finite"):
+        jaxrl.render(untrained(env), env, tmp_path / "a.gif")
+
+
 def test_the_trained_panel_follows_a_policy_with_memory():
     env, key = jaxrl.make("simple_spread", N=2), jax.random.key(0)
     policy = untrained(env, memory=4)
-    (_, positions, returns), _ = animation._play_both(policy, env, key, 6)
+    ((_, positions, returns), _), _ = animation._play_both(policy, env, key, 6)
     (world, obs), memory, total = env.reset(jax.random.split(key)[0]), policy.initial_memory(), 0
     for _ in range(6):
         memory, action = policy.step(memory, obs)

@@ -1,3 +1,6 @@
+import dataclasses
+import re
+
 import numpy as np
 import pytest
 
@@ -41,16 +44,27 @@ def names(run):
         ("unstable_td_error", {"td_error_rms": np.where(TIME % 40 < 10, 1, 0.05)}),
         ("high_clip_fraction", {"clip_fraction": 0.5}),
         ("critic_lags", {"value_correlation": 0.2}),
-        ("entropy_collapse", {"entropy": np.exp(-TIME / 5), **FLAT}),
-        ("entropy_collapse", {"entropy": 0.9 - 6 * RAMP, **FLAT}),
+        ("no_improvement", {"entropy": 1, **FLAT}),
         ("return_collapse", {"episode_return": 20 + 400 * np.sin(np.pi * RAMP), "entropy": 1}),
         ("return_collapse", {"episode_return": 1.0 * ((TIME > 5) & (TIME < 100)), "entropy": 1}),
-        ("saturated_actions", {"saturation": 1, "entropy": 1, **FLAT}),
         ("diverged", {"critic_loss": np.where(TIME < 150, 1, np.inf)}),
     ],
 )
 def test_a_planted_fault_is_the_only_finding(name, changes):
     assert names(metrics(**changes)) == [name]
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("entropy_collapse", {"entropy": np.exp(-TIME / 5)}),
+        ("entropy_collapse", {"entropy": 0.9 - 6 * RAMP}),
+        ("saturated_actions", {"saturation": 1, "entropy": 1}),
+    ],
+)
+def test_certainty_is_a_fault_only_where_the_return_is_known_to_stall(name, changes):
+    assert names(metrics(**changes, **FLAT)) == ["no_improvement", name]
+    assert names(metrics(**changes, episode_return=np.nan)) == []
 
 
 @pytest.mark.parametrize(
@@ -61,11 +75,10 @@ def test_a_planted_fault_is_the_only_finding(name, changes):
         {"advantage_mean": 0.002, "advantage_std": 0.001},  # solved: advantages are tiny
         {"value_std": 0.1, "value_correlation": 0.1},  # returns are luck, and the critic knows it
         {"reward_rms": np.where(TIME % 3, 0.001, 0.1)},  # most rollouts miss the rewards
-        {"reward_rms": 0},
+        {"reward_rms": 0},  # the returns say that there are rewards
         {"td_error_rms": np.where(TIME == 120, 5, 0.1)},
         {"entropy": 0.9 - 6 * RAMP},  # the return rises as it falls
         {"saturation": 1},
-        {"entropy": 1, **FLAT},  # noise around a return that never rose
     ],
 )
 def test_what_healthy_runs_do_is_no_finding(changes):
@@ -78,7 +91,59 @@ def test_a_policy_that_froze_as_it_fell_has_both_findings():
 
 
 def test_a_few_lucky_episodes_are_no_collapse():
-    assert not names({"episode_return": np.where(np.isin(TIME, [3, 9, 11]), -300, -500)[:48]})
+    lucky = np.where(np.isin(TIME, [3, 9, 11]), -300, -500)[:48]
+    assert names({"episode_return": lucky}) == ["no_improvement"]
+
+
+def test_noise_around_a_return_that_never_rose_is_no_gain_and_no_collapse():
+    found = [names(metrics(seed, entropy=1, **FLAT)) for seed in range(20)]
+    assert found == [["no_improvement"]] * 20
+
+
+def test_a_reward_that_never_varies_is_a_fault_only_if_it_is_no_gain():
+    assert names({"episode_return": np.full(ROWS, 500), "entropy": np.exp(-TIME / 5)}) == []
+    (finding,) = jaxrl.diagnose_run({"episode_return": 0 * TIME, "reward_rms": 0 * TIME})
+    assert "never saw a reward" in finding.evidence and "exploration" in finding.advice
+
+
+@pytest.mark.parametrize(
+    ("changes", "agent", "advice"),
+    [
+        ({"advantage_mean": RAMP}, None, "Raise critic_lr, or train for longer."),
+        ({"advantage_mean": RAMP}, jaxrl.PPO(), "Raise critic_lr, or train for longer."),
+        ({"advantage_mean": RAMP}, jaxrl.PPO(normalize_rewards=False), "on normalize_rewards"),
+        ({"td_error_rms": 1}, jaxrl.PPO(), "lower gamma, or collect"),
+        ({"td_error_rms": 1}, jaxrl.PPO(normalize_observations=False), "on normalize_observations"),
+        ({"clip_fraction": 0.5}, jaxrl.PPO(), "lower epochs, set target_kl"),
+        ({"clip_fraction": 0.5}, jaxrl.PPO(epochs=1, target_kl=0.1), "actor_lr, lower target_kl"),
+    ],
+)
+def test_advice_proposes_nothing_that_is_set(changes, agent, advice):
+    (finding,) = jaxrl.diagnose_run(metrics(**changes), agent=agent)
+    assert advice in finding.advice
+
+
+@dataclasses.dataclass
+class Replaying:
+    gamma: float | None
+    action_noise: float = 0.2
+    num_envs: int = 1
+
+
+@pytest.mark.parametrize(
+    ("agent", "proposed"),
+    [
+        (Replaying(0.9), {"gamma", "action_noise"}),
+        (Replaying(0.99), {"action_noise"}),
+        (Replaying(None), {"action_noise"}),
+        (Replaying(1.0, action_noise=1.0), set()),
+    ],
+)
+def test_a_stall_is_told_to_raise_only_what_has_room(agent, proposed):
+    stuck = {"episode_return": -500, "episode_length": 500, "q_mean": -10, "updates": 1}
+    columns = {name: np.full(ROWS, x) for name, x in stuck.items()}
+    (finding,) = jaxrl.diagnose_run(columns, agent=agent)
+    assert set(re.findall(r"[Rr]aise (\w+)", finding.advice)) == proposed
 
 
 def test_a_short_run_is_checked_only_for_divergence():
@@ -107,6 +172,13 @@ def test_bad_input_is_named(run, message):
         jaxrl.diagnose_run(run)
 
 
+def test_a_bad_agent_or_environment_is_named():
+    with pytest.raises(jaxrl.InputError, match="agent must be an instance"):
+        jaxrl.diagnose_run(metrics(), agent=jaxrl.PPO)
+    with pytest.raises(jaxrl.InputError, match="With env, run must be a Run"):
+        jaxrl.diagnose_run(metrics(), env=jaxrl.make("simple_spread"))
+
+
 SOUND = {"actor_lr": 1e-3, "critic_lr": 3e-3, "entropy_coef": 0.0, "anneal_to": 1.0, "clip": 0.2}
 
 
@@ -122,6 +194,7 @@ SOUND = {"actor_lr": 1e-3, "critic_lr": 3e-3, "entropy_coef": 0.0, "anneal_to": 
     ],
 )
 def test_misconfigured_training_is_found(changes, expected):
+    pytest.importorskip("gymnax")
     agent = jaxrl.PPO(
         **{"num_envs": 8, "rollout_steps": 64, "epochs": 4, "minibatches": 4},
         **{"actor_hidden": (16,), "critic_hidden": (16,), "gamma": 0.99, "lam": 0.95},

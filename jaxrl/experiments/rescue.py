@@ -4,10 +4,10 @@ import logging
 
 import jax
 
+from jaxrl.core.memory import nbytes
 from jaxrl.experiments.recorder import Recorder
 from jaxrl.experiments.table import Table
 from jaxrl.training.driver import Driver
-from jaxrl.core.memory import nbytes
 from jaxrl.training.state import TrainState
 
 _SPARE_BYTES = 2**25  # copying more before every chunk would slow the run

@@ -11,11 +11,11 @@ from flax import struct
 from jax import lax
 
 from jaxrl.core.checks import is_traced
+from jaxrl.core.memory import nbytes
 from jaxrl.core.protocols import Env
 from jaxrl.ops.minibatch import merge_leading
 from jaxrl.training import episode_checks, stepping, waves
 from jaxrl.training.acting import Actor, decide, initial_carry
-from jaxrl.core.memory import nbytes
 from jaxrl.training.programs import program
 from jaxrl.training.waves import OnProgress, Tally
 

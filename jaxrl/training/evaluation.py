@@ -7,7 +7,6 @@ from flax import struct
 
 from jaxrl.core.checks import as_count, as_key, is_traced
 from jaxrl.core.errors import InputError, check_choice
-from jaxrl.core.memory import nbytes
 from jaxrl.core.protocols import Env, on_host
 from jaxrl.core.spec import check_compatible
 from jaxrl.core.static import as_pytree

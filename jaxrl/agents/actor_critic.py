@@ -159,7 +159,8 @@ class ActorCritic(Config):
         hidden = getattr(self, f"{role}_hidden")
         mlp = MLP(hidden, self.activation, self.precision, self.layer_norm)
         if self.conv_channels and has_image(space, self.image_layout):
-            return Conv(mlp, self.conv_channels, self.precision, self.image_layout, pad=True)
+            pad = self.image_layout != "widest"  # which is how format 1's weights were trained
+            return Conv(mlp, self.conv_channels, self.precision, self.image_layout, pad)
         return mlp
 
     def _as_seen(self, spec: EnvSpec) -> EnvSpec:

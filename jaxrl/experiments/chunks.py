@@ -72,7 +72,7 @@ def run(job: Job, folder: Path | None, earlier: Checkpoint | None, watchers: Wat
             progress = stack.enter_context(Progress(*span, team=bool(job.config["agents"])))
         clock, length, stopping = time.perf_counter(), 1, 0
         if earlier is None:
-            state = driver.start(job.key, job.iterations)
+            state = job.start()
         else:
             state = driver.resume(restored(job, earlier))
             del earlier  # its replay can be large

@@ -16,10 +16,10 @@ from jaxrl.core.errors import InputError, check_choice
 from jaxrl.core.protocols import Agent, Env
 from jaxrl.envs.registry import make, recipe
 from jaxrl.experiments.imports import only_installed
-from jaxrl.storage import tensorboard
+from jaxrl.storage import migration, tensorboard
 from jaxrl.storage.config_file import require, using
 from jaxrl.storage.description import CustomCodeError, describe, differences, rebuild
-from jaxrl.storage.files import Document
+from jaxrl.storage.files import FORMAT, Document
 from jaxrl.training.driver import Driver
 from jaxrl.training.plan import plan
 from jaxrl.training.sharding import as_mesh, shardings
@@ -43,7 +43,15 @@ class Job:
 
     @classmethod
     def checked(
-        cls, agent: Any, env: Any, key: Any, steps: int, mesh: Any, every: Any, events: Any
+        cls,
+        agent: Any,
+        env: Any,
+        key: Any,
+        steps: int,
+        mesh: Any,
+        every: Any,
+        events: Any,
+        began_in_format: int = FORMAT,
     ) -> Self:
         """The job of `fit`'s arguments; `every` is checkpoint_every, and `events` tensorboard."""
         key = as_key(key)
@@ -59,6 +67,8 @@ class Job:
             tensorboard.check_installed()
         driver = Driver(planned, traced_env, mesh)
         template = jax.eval_shape(lambda key: driver.start(key, iterations), key)
+        if began_in_format == 1:
+            template = jax.eval_shape(migration.old_state, template)
         if driver.mesh is not None:
             template = jax.tree.map(
                 lambda x, sharding: x.update(sharding=sharding),
@@ -70,6 +80,7 @@ class Job:
             "checkpoint_every": describe(every),
             "tensorboard": bool(events),
             "divergence": None,
+            "began_in_format": began_in_format,
         }
         return cls(driver, key, iterations, template, config)
 
@@ -82,7 +93,15 @@ class Job:
         agent, env, key = recover_work(folder, config, agent, env)
         with using(folder, "checkpoint_every"):
             every = rebuild(config["checkpoint_every"])
-        return cls.checked(agent, env, key, config["steps"], mesh, every, config["tensorboard"])
+        events, began = config["tensorboard"], migration.first_format(config)
+        return cls.checked(agent, env, key, config["steps"], mesh, every, events, began)
+
+    def start(self) -> TrainState:
+        """The state before its first iteration."""
+        state = self.driver.start(self.key, self.iterations)
+        if self.config["began_in_format"] == 1:
+            state = self.driver.resume(migration.old_state(state))
+        return state
 
     @property
     def batch(self) -> int:
@@ -123,16 +142,19 @@ def recover_work(
 ) -> tuple[Agent, Env, jax.Array]:
     """What `describe_work` was given. `agent` and `env` supply code, and must match `config`."""
     require(folder, config, "agent", "env", "key", "steps")
-    if agent is None:
-        with passed_again("agent"), using(folder, "agent"):
-            agent = rebuild(config["agent"])
-    else:
-        check_same("agent", config["agent"], describe(agent))
     if env is None:
         with passed_again("env"):
             env = rebuild_env(folder, config["env"])
     else:
         check_same("env", config["env"], describe_env(env))
+    saved, given = config["agent"], agent is not None
+    if agent is None:
+        with passed_again("agent"), using(folder, "agent"):
+            agent = rebuild(saved)
+    if migration.first_format(config) == 1:
+        saved, agent = migration.old_description(saved), migration.old_agent(agent, env.spec)
+    if given:
+        check_same("agent", saved, describe(agent))
     with using(folder, "key"):
         return agent, env, as_key(rebuild(config["key"]))
 

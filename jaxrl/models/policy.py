@@ -11,9 +11,10 @@ from flax import struct
 from jaxrl.core import team
 from jaxrl.core.checks import as_array, as_key, is_traced
 from jaxrl.core.errors import InputError
-from jaxrl.core.records import as_observation
+from jaxrl.core.records import Observation, as_observation
 from jaxrl.core.spaces import ArraySpace, map_space
 from jaxrl.core.spec import EnvSpec
+from jaxrl.models import validity
 from jaxrl.models.encoding import (
     add_moments,
     arranged,
@@ -115,7 +116,12 @@ class Policy(struct.PyTreeNode):
             past = Past(as_array("memory", memory), as_array("reset", reset))
         elif memory is not None:
             raise InputError("This policy has no memory: pass None, as initial_memory() gives.")
-        memory, action = _step(self, value, past, None if key is None else as_key(key), mask)
+        obs = Observation(value, mask, alive=obs.alive)
+        memory, action, bad = _step(self, obs, past, None if key is None else as_key(key))
+        if not is_traced(bad) and bad:
+            validity.check_weights(self)
+            validity.check_observations(self.spec, jax.device_get(obs), name="obs")
+            raise InputError("The policy's outputs are NaN. Its memory and obs must be finite.")
         if names is not None:
             return memory, team.unpack(self.spec, action, names)
         on_device = is_traced(action) or isinstance(jax.tree.leaves(value)[0], jax.Array)
@@ -201,7 +207,13 @@ class Policy(struct.PyTreeNode):
 
 
 @jax.jit
-def _step(policy: Policy, value: Any, past: Past | None, key: Any, mask: Any) -> Any:
-    memory, distribution = policy.recall(as_observation(value).replace(mask=mask), past)
+def _step(
+    policy: Policy, obs: Observation, past: Past | None, key: jax.Array | None
+) -> tuple[jax.Array | None, jax.Array, jax.Array]:
+    """The memory, the action, and whether bad values led to it."""
+    memory, distribution = policy.recall(obs, past)
     sample = distribution.mode() if key is None else distribution.sample(key)
-    return memory, policy.to_action(sample)
+    bad = validity.has_bad_observation(policy.spec, obs, kept_axes=0)
+    for x in jax.tree.leaves(distribution):
+        bad |= jnp.isnan(x).any()
+    return memory, policy.to_action(sample), bad

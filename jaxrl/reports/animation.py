@@ -19,9 +19,9 @@ from jaxrl.core.errors import InputError, check_choice
 from jaxrl.core.protocols import on_host
 from jaxrl.core.spec import check_compatible
 from jaxrl.envs.simple_spread import SimpleSpread
+from jaxrl.models import validity
 from jaxrl.reports.drawing import draw_episodes
 from jaxrl.storage.files import as_path, write_file
-from jaxrl.training import episode_checks
 from jaxrl.training.evaluation import as_limited_count
 from jaxrl.training.host_collect import seeds
 
@@ -65,7 +65,7 @@ def render(
             "environment with the same spaces, such as gymnasium:CartPole-v1."
         )
     check_compatible(policy.spec, env.spec)
-    episode_checks.check_weights(policy)
+    validity.check_weights(policy)
     if not on_host(env):
         film = _spread(policy, env, jax.random.split(key, episodes), max_steps, dynamic_rescaling)
     elif dynamic_rescaling:
@@ -95,9 +95,9 @@ def _within_memory(film: Film) -> Film:
 def _spread(policy: Any, env: SimpleSpread, keys: jax.Array, max_steps: int, rescale: bool) -> Film:
     for key in keys:
         played, seen = jax.device_get(_play_both(policy, env, key, min(max_steps, env.max_cycles)))
-        episode_checks.check_observations(env.spec, seen)
+        validity.check_observations(env.spec, seen)
         for _, _, returns in played:
-            episode_checks.check_rewards(returns)
+            validity.check_rewards(returns)
         *frames, last = draw_episodes(
             dict(zip(("Trained", "Random"), played, strict=True)), rescale
         )
@@ -151,10 +151,10 @@ def _host(policy: Any, env: Any, episode_seeds: list[int], max_steps: int) -> Fi
             for _ in range(max_steps):
                 yield _picture(raw), duration
                 obs = env.observation(batch.frame["obs"].copy())
-                episode_checks.check_observations(env.spec, obs)
+                validity.check_observations(env.spec, obs)
                 memory, action = policy.step(memory, obs)
                 batch.step(np.asarray(action))
-                episode_checks.check_rewards(batch.frame["reward"])
+                validity.check_rewards(batch.frame["reward"])
                 if batch.frame["ended"][0]:
                     break
             yield _picture(raw), _PAUSE

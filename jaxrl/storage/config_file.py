@@ -40,6 +40,7 @@ _ENTRIES: dict[str, tuple[Callable[[object], bool], str]] = {
     "divergence": (lambda x: x is None or _has(x, "message", str), 'null, or have a "message"'),
     "steps": _COUNT,
     "shards": _COUNT,
+    "began_in_format": _COUNT,
     "axes": _TABLE,
     "grid": _TABLE,
 }

@@ -9,7 +9,8 @@ from jaxrl.core.checks import is_traced
 from jaxrl.core.errors import InputError
 from jaxrl.models.encoding import encode, example, start_moments
 from jaxrl.models.policy import Policy
-from jaxrl.storage import bundle
+from jaxrl.models.validity import check_weights
+from jaxrl.storage import bundle, migration
 from jaxrl.storage.config_file import CONFIG
 from jaxrl.storage.description import CustomCodeError, describe, differences, in_words, rebuild
 from jaxrl.storage.files import as_path, read_document
@@ -48,6 +49,8 @@ def load_policy(path: Any, *, torso: nn.Module | None = None) -> Policy:
             f"module: jaxrl.load_policy(path, torso=...){got}."
         ) from None
     policy = jax.tree.map(lambda name: jax.device_put(arrays[name]), skeleton)
+    if stored.format == 1:
+        policy = migration.old_policy(policy)
     if torso is not None:
         if not _holds(about, describe(torso)):
             saved = in_words(about["network"]["torso"])
@@ -58,7 +61,7 @@ def load_policy(path: Any, *, torso: nn.Module | None = None) -> Policy:
 
 
 def check_policy(policy: Any) -> None:
-    """Refuse anything but one concrete `Policy`."""
+    """Refuse anything but one concrete `Policy` with finite weights."""
     if type(policy) is not Policy:
         got = type(policy).__name__
         raise InputError(f"policy must be a jaxrl.Policy, as run.policy is; got {got}.")
@@ -69,6 +72,7 @@ def check_policy(policy: Any) -> None:
             f"policy must be one policy, but {problem}. Take one from a batch with "
             "jax.tree.map(lambda x: x[i], policy)."
         )
+    check_weights(policy)
 
 
 def _holds(saved: Any, part: Any) -> bool:

@@ -13,8 +13,9 @@ from jax import lax
 from jaxrl.core.checks import is_traced
 from jaxrl.core.memory import nbytes
 from jaxrl.core.protocols import Env
+from jaxrl.models import validity
 from jaxrl.ops.minibatch import merge_leading
-from jaxrl.training import episode_checks, stepping, waves
+from jaxrl.training import stepping, waves
 from jaxrl.training.acting import Actor, decide, initial_carry
 from jaxrl.training.programs import program
 from jaxrl.training.waves import OnProgress, Tally
@@ -72,8 +73,8 @@ class _Wave:
         episodes = self.state.episodes
         tally, faulty = jax.device_get((episodes.tally, episodes.faulty))
         if faulty.any():
-            episode_checks.check_rewards(tally.returns)
-            episode_checks.check_observations(self.env.spec, jax.device_get(episodes.envs.obs))
+            validity.check_rewards(tally.returns)
+            validity.check_observations(self.env.spec, jax.device_get(episodes.envs.obs))
         return tally
 
     def alone(self, row: int) -> contextlib.nullcontext[Self]:
@@ -95,7 +96,7 @@ def _play_traced(
     def wave(key: jax.Array) -> Tally:
         state = _advance(policy, env, _start(policy, env, key, count=width), max_steps, greedy)
         tally, faulty = state.episodes.tally, state.episodes.faulty
-        faulty |= episode_checks.has_bad_weights(policy)
+        faulty |= validity.has_bad_weights(policy)
         unknown = jnp.full_like(tally.returns, jnp.nan)
         return tally._replace(returns=stepping.choose(faulty, unknown, tally.returns))
 
@@ -108,7 +109,7 @@ def _start(policy: Actor, env: Env, key: jax.Array, count: int) -> _State:
     envs = stepping.reset(env, jax.random.split(keys[0], count))
     returns = jnp.zeros((count, *env.spec.team_shape), jnp.float32)
     tally = Tally(returns, jnp.zeros(count, jnp.int32), jnp.zeros(count, bool))
-    faulty = episode_checks.has_bad_observation(env.spec, envs.obs)
+    faulty = validity.has_bad_observation(env.spec, envs.obs)
     episodes = _Episodes(initial_carry(policy, count), envs, tally, faulty)
     return _State(jnp.int32(0), keys[1:], episodes)
 
@@ -128,7 +129,7 @@ def _advance(policy: Actor, env: Env, state: _State, until: int, greedy: bool) -
         tally = Tally(returns, lengths + playing, finished | (playing & ended))
         # What follows an episode's end may be anything, so it is not kept.
         envs = stepping.choose(playing & ~ended, envs, before.envs)
-        faulty = episode_checks.has_bad_observation(env.spec, envs.obs)
+        faulty = validity.has_bad_observation(env.spec, envs.obs)
         faulty |= ~jnp.isfinite(returns).reshape(len(playing), -1).all(1)
         return state.replace(time=time + 1, episodes=_Episodes(carry, envs, tally, faulty))
 

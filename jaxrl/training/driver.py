@@ -13,7 +13,7 @@ from jaxrl.core.protocols import Agent, Env, on_host
 from jaxrl.core.records import Metrics, PerEnv, Transition
 from jaxrl.ops.rows import loop
 from jaxrl.training import iteration, sharding
-from jaxrl.training.episodes import Episodes
+from jaxrl.training.episodes import Episodes, with_gaps
 from jaxrl.training.interrupts import uninterrupted
 from jaxrl.training.programs import program
 from jaxrl.training.sharding import needs_host
@@ -95,7 +95,7 @@ class Driver:
             with uninterrupted():
                 state, outputs = _chunk(self.agent, self.env, state, iterations, self.mesh)
                 rows, done = jax.device_get(outputs)
-                rows = {name: column[:done] for name, column in rows.items()}
+                rows = with_gaps({name: column[:done] for name, column in rows.items()})
                 self._reached = state, (rows,)
             return state, rows
         parts: tuple[Rows, ...] = ()
@@ -103,7 +103,8 @@ class Driver:
             gathered = self._gather(state)
             with uninterrupted():
                 state, metrics = self._learn(*gathered)
-                parts += (jax.tree.map(lambda x: np.asarray(x)[None], jax.device_get(metrics)),)
+                row = with_gaps(jax.device_get(metrics))
+                parts += (jax.tree.map(lambda x: np.asarray(x)[None], row),)
                 self._reached = state, parts
         return state, _joined(parts)
 
@@ -114,10 +115,6 @@ class Driver:
         """
         state, parts = self._reached
         return state, _joined(parts) if parts else {}
-
-    def iterate(self, state: TrainState) -> tuple[TrainState, Metrics]:
-        """One iteration whose environments or replay are on the host."""
-        return self._learn(*self._gather(state))
 
     def _gather(self, state: TrainState) -> tuple[TrainState, Transition, Ended]:
         replay, state = state.host_replay, state.replace(host_replay=None)

@@ -5,10 +5,14 @@ from typing import Any, Self
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import lax
 
+from jaxrl.core.checks import is_traced
 from jaxrl.core.records import Metrics
+
+_MEANS = ("episode_return", "episode_length")
 
 
 class Episodes(struct.PyTreeNode):
@@ -23,7 +27,7 @@ class Episodes(struct.PyTreeNode):
         return cls(jnp.zeros(envs, jnp.float32), jnp.zeros(envs, jnp.int32))
 
     def add(self, rewards: jax.Array, ended: jax.Array, axis_name: Any) -> tuple[Self, Metrics]:
-        """Take in a rollout, and report the episodes that ended in it: NaN if none did."""
+        """Take in a rollout, and report the episodes that ended in it; see `with_gaps`."""
         chex.assert_shape(ended, (None, len(self.returns)))
         chex.assert_equal_shape_prefix([rewards, ended], 2)
         rewards = rewards.reshape(*ended.shape, -1).mean(-1)  # over a team's agents
@@ -40,5 +44,24 @@ class Episodes(struct.PyTreeNode):
             jnp.where(some, 0, self.returns) + jnp.where(finished, 0, rewards).sum(0),
             jnp.where(some, 0, self.lengths) + len(ended) - closed,
         )
-        means = {"episode_return": total / count, "episode_length": length / count}
-        return unfinished, {**means, "episodes": count}
+        means = jnp.stack([total, length]) / jnp.maximum(count, 1)
+        return unfinished, {**dict(zip(_MEANS, means, strict=True)), "episodes": count}
+
+
+def with_gaps(metrics: Metrics) -> Metrics:
+    """`metrics` with NaN for the mean of no episodes, where compiled code has 0.
+
+    `jax_debug_nans` takes any NaN that leaves a program for a fault, so under it 0 stays there.
+    """
+    if jax.debug_nans.value and is_traced(metrics):
+        return metrics
+    count, means = metrics["episodes"], {name: metrics[name] for name in _MEANS}
+    if not isinstance(count, jax.Array):
+        return metrics | {name: np.where(count, x, np.nan) for name, x in means.items()}
+    with jax.debug_nans(False):
+        return metrics | _nan_unless(count, means)
+
+
+@jax.jit
+def _nan_unless(count: jax.Array, means: Metrics) -> Metrics:
+    return {name: jnp.where(count, x, jnp.nan) for name, x in means.items()}

@@ -10,8 +10,8 @@ from jaxrl.core.errors import InputError, check_choice
 from jaxrl.core.protocols import Env, on_host
 from jaxrl.core.spec import check_compatible
 from jaxrl.core.static import as_pytree
+from jaxrl.models.validity import check_weights
 from jaxrl.training import device_evaluation
-from jaxrl.training.episode_checks import check_weights
 from jaxrl.training.plan import traceable_env
 from jaxrl.training.waves import OnProgress
 

@@ -54,8 +54,7 @@ class HostCollector:
             row[...] = frame
         _, changed, extras = carry
         acted = _merge(state.agent, changed)
-        if hasattr(self._agent, "forget"):
-            acted = _merge(acted, _forget(self._agent, acted, *map(np.array, flags)))
+        acted = _merge(acted, _forget(self._agent, acted, *map(np.array, flags)))
         steps = slab[1:]
         fields = [steps[name] for name in ("reward", "terminated", "truncated", "ended")]
         fields += [env.observation(slab["obs"][:-1]), env.observation(steps["next_obs"])]

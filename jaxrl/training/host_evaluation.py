@@ -10,8 +10,9 @@ from jaxrl.core.errors import InputError
 from jaxrl.envs.host.batch import Batch
 from jaxrl.envs.host.env import HostEnv
 from jaxrl.envs.host.workers import Workers
+from jaxrl.models import validity
 from jaxrl.models.policy import Policy
-from jaxrl.training import episode_checks, waves
+from jaxrl.training import waves
 from jaxrl.training.acting import Actor, decide, initial_carry
 from jaxrl.training.host_collect import seeds
 from jaxrl.training.waves import OnProgress, Tally
@@ -76,7 +77,7 @@ class _Wave:
                 self._lengths[own] = frame["episode_length"][own]
             self._finished[live] = frame["ended"][live]
             self._time, self._live = self._time + 1, live[~frame["ended"][live]]
-        episode_checks.check_rewards(self._returns)
+        validity.check_rewards(self._returns)
         return Tally(self._returns.astype(np.float32), self._lengths, self._finished)
 
     @contextlib.contextmanager
@@ -98,7 +99,7 @@ class _Wave:
 
     def _ask(self, records: np.ndarray) -> np.ndarray:
         spec, obs = self._env.spec, self._env.observation(records.copy())  # a policy may keep it
-        episode_checks.check_observations(spec, obs, self._live)
+        validity.check_observations(spec, obs, self._live)
         # Under jit a Policy checks no values, so it does not refuse those of ended episodes.
         ask = _decide if isinstance(self._policy, Policy) else decide
         self._carry, action = ask(

@@ -14,6 +14,7 @@ from jaxrl.core.records import Metrics
 from jaxrl.ops import rows
 from jaxrl.training import sharding
 from jaxrl.training.driver import Driver, iterate, result, start
+from jaxrl.training.episodes import with_gaps
 from jaxrl.training.plan import plan, traceable
 from jaxrl.training.programs import program
 from jaxrl.training.sharding import needs_host
@@ -31,7 +32,8 @@ def step(agent: Agent, env: Env, state: TrainState) -> tuple[TrainState, Metrics
     """One iteration: a rollout and an update."""
     agent, env = traceable(agent, env)
     _refuse_host(agent, env, "jaxrl.step is a pure function")
-    return iterate(agent, env, state)
+    state, metrics = iterate(agent, env, state)
+    return state, with_gaps(metrics)
 
 
 def train(agent: Agent, env: Env, key: Any, *, steps: int, mesh: Mesh | int | None = None) -> Run:
@@ -48,7 +50,7 @@ def train(agent: Agent, env: Env, key: Any, *, steps: int, mesh: Mesh | int | No
     key = as_key(key)
     if not needs_host(agent, env):
         state, metrics = run_on_device(agent, env, key, iterations, sharding.as_mesh(mesh))
-        return result(agent, env, state, metrics, iterations)
+        return result(agent, env, state, with_gaps(metrics), iterations)
     if is_traced((agent, env, jax.random.key_data(key))):  # under jit, any result is traced
         _refuse_host(agent, env, "train is being traced by jit, vmap or the like")
     with Driver(agent, env) as driver:

@@ -16,6 +16,7 @@ from jaxrl.core.errors import InputError, nearest
 from jaxrl.core.memory import check_fits, host_memory, nbytes
 from jaxrl.core.protocols import Agent, Env
 from jaxrl.training.driver import Driver, Rows, result
+from jaxrl.training.episodes import with_gaps
 from jaxrl.training.grid import Axes, Grid, position, settings, sweep_axes
 from jaxrl.training.loop import run_on_device, train
 from jaxrl.training.plan import HOST_PART, capacity, footprint, plan, traceable, traceable_env
@@ -258,7 +259,8 @@ def _train_together(
     agents = jax.tree.map(_stack, *(member.agent for member in padded))
     seeds = np.array([member.seed for member in padded], np.int32)
     iterations, mesh = members[0].iterations, mesh_of(devices)
-    ended = fetch(_train_batch(agents, seeds, env, fetch(key), iterations, mesh, replay))
+    states, metrics = fetch(_train_batch(agents, seeds, env, fetch(key), iterations, mesh, replay))
+    ended = states, with_gaps(metrics)
     return Batch(members, *jax.tree.map(itemgetter(slice(len(members))), ended))
 
 

@@ -15,7 +15,7 @@ TRIALS = 4
 
 
 class Coin(struct.PyTreeNode):
-    """Shows a coin in one entry, and pays for the nearer of two actions that stand for its sides."""
+    """Shows a coin in one entry, and pays for being near the action that stands for its side."""
 
     spec: EnvSpec = struct.field(pytree_node=False)
     answers: tuple = struct.field(pytree_node=False)
@@ -58,9 +58,10 @@ def random_actions(rng, kind):
     if kind == "bounded":
         return Box(low, low + width, (1,)), (low + width / 4, low + 3 * width / 4)
     bound = round(rng.uniform(-100, 100))
+    nearest = max(bound, -1)  # one bound gives no scale, so the search starts as near 0 as it may
     if kind == "above":
-        return Box(bound, np.inf, (1,)), (bound + 1, bound + 2)
-    return Box(-np.inf, bound, (1,)), (bound - 1, bound - 2)
+        return Box(bound, np.inf, (1,)), (nearest + 1, nearest + 2)
+    return Box(-np.inf, -bound, (1,)), (-nearest - 1, -nearest - 2)
 
 
 def random_units(rng):

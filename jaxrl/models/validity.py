@@ -1,7 +1,8 @@
-"""What must hold of a policy and of an environment's values for a score to mean anything."""
+"""What must hold of a policy and of an environment's values for an action to mean anything."""
 
 import math
 from collections.abc import Iterator
+from types import EllipsisType
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,6 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.records import as_observation
 from jaxrl.core.spaces import ArraySpace, Box, map_space
 from jaxrl.core.spec import EnvSpec
-from jaxrl.models.policy import Policy
 
 
 def check_weights(policy: object) -> None:
@@ -38,27 +38,28 @@ def has_bad_weights(policy: object) -> jax.Array:
 
 def _weights(policy: object) -> Iterator[tuple[str, jax.Array | np.ndarray, bool]]:
     """Each array of floats, its path, and whether it could be a bound, a mask or log(0)."""
-    for outer, part in jax.tree.leaves_with_path(policy, lambda x: isinstance(x, Policy)):
-        for inner, x in jax.tree.leaves_with_path(part):
-            if isinstance(x, (jax.Array, np.ndarray)) and jnp.issubdtype(x.dtype, jnp.floating):
-                path = jax.tree_util.keystr(inner)
-                learnt = path.startswith((".params", ".moments"))
-                yield jax.tree_util.keystr(outer) + path, x, not learnt
+    for keys, x in jax.tree.leaves_with_path(policy):
+        if isinstance(x, (jax.Array, np.ndarray)) and jnp.issubdtype(x.dtype, jnp.floating):
+            path = jax.tree_util.keystr(keys)
+            yield path, x, not (".params" in path or ".moments" in path)
 
 
-def check_observations(spec: EnvSpec, obs: object, rows: np.ndarray | slice = slice(None)) -> None:
-    """Refuse a concrete `[episode, ...]` observation with a bad value in any of `rows`."""
+def check_observations(
+    spec: EnvSpec,
+    obs: object,
+    rows: np.ndarray | EllipsisType = ...,
+    name: str = "The environment's observation",
+) -> None:
+    """Refuse a concrete observation with a bad value in any of `rows`."""
     for space, x, bad in _entries(spec, obs):
         if (bad := bad[rows]).any():
             expected = "finite" if isinstance(space, Box) else f"in {space}"
-            raise InputError(
-                f"The environment's observation must be {expected}; got {x[rows][bad][0]}."
-            )
+            raise InputError(f"{name} must be {expected}; got {x[rows][bad][0]}.")
 
 
-def has_bad_observation(spec: EnvSpec, obs: object) -> jax.Array:
-    """`[episode]`: where `check_observations` would refuse `obs`, for use under a trace."""
-    rows = [bad.any(tuple(range(1, bad.ndim))) for _, _, bad in _entries(spec, obs)]
+def has_bad_observation(spec: EnvSpec, obs: object, kept_axes: int = 1) -> jax.Array:
+    """Where on its first axes `check_observations` would refuse `obs`, for use under a trace."""
+    rows = [bad.any(tuple(range(kept_axes, bad.ndim))) for _, _, bad in _entries(spec, obs)]
     return jnp.stack(rows).any(0)
 
 
@@ -73,7 +74,7 @@ def _entries(
             bad = ~(abs(x) < math.inf)
         else:
             low = np.broadcast_to(space.start, (1,) * (x.ndim - len(space.shape)) + space.shape)
-            bad = (x < low) | (x >= low + np.reshape(space.sizes, low.shape))
+            bad = (x < low) | (x >= low + np.reshape(space.sizes, low.shape)) | (x % 1 != 0)
         if seen.alive is not None:  # an absent agent's observation is blank
             bad &= seen.alive.reshape(seen.alive.shape + (1,) * len(space.shape))
         found.append((space, x, bad))

@@ -1,0 +1,118 @@
+"""What format 1 left unsaid, since jaxrl 0.1 had only one way: its encodings and its defaults.
+
+Weights fit only the encoding that they were trained with, so a policy keeps its own, and a run
+keeps it to its end.
+"""
+
+import dataclasses
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from jaxrl.agents.actor_critic import ActorCritic
+from jaxrl.agents.maddpg import MADDPG, MADDPGState
+from jaxrl.core.config import Config
+from jaxrl.core.spaces import ArraySpace, Box, Space, map_space
+from jaxrl.core.spec import EnvSpec
+from jaxrl.models.conv import Conv
+from jaxrl.models.critic import View
+from jaxrl.models.encoding import largest_bound
+from jaxrl.models.images import has_image
+from jaxrl.models.policy import Policy
+from jaxrl.ops.reward_scale import RewardScale
+from jaxrl.ops.running import Divisor, Moments, Range, Statistics
+from jaxrl.storage.files import Document
+
+_EPSILON = 1e-8
+_MADDPG_GAMMA = 0.9
+
+
+def first_format(config: Document) -> int:
+    """The format in which the run that `config` describes began."""
+    return config.get("began_in_format", config["format"])
+
+
+def old_policy(stored: Policy) -> Policy:
+    """A policy as format 1 describes it, made to act as it did."""
+
+    def statistics(part: ArraySpace, moments: Moments | None) -> Statistics | None:
+        return moments.replace(epsilon=_EPSILON) if moments else _divisor(part)
+
+    moments = map_space(statistics, stored.spec.observation, stored.moments)
+    network = dataclasses.replace(
+        stored.network, torso=old_agent(stored.network.torso, stored.spec)
+    )
+    return stored.replace(moments=moments, network=network)
+
+
+def old_description(agent: Any) -> Any:
+    """An agent's description, less the `team_reward` that only a team critic read."""
+    if not isinstance(agent, dict):
+        return agent
+    unread = "team_reward", "mean"
+    return {name: old_description(x) for name, x in agent.items() if (name, x) != unread}
+
+
+def old_agent[Part](agent: Part, spec: EnvSpec) -> Part:
+    """An agent or a torso, and those that it holds, with the defaults of format 1."""
+    if not isinstance(agent, (Config, nn.Module)):
+        return agent
+    held = {f.name: getattr(agent, f.name) for f in dataclasses.fields(agent) if f.name != "parent"}
+    changes = {name: old for name, x in held.items() if (old := old_agent(x, spec)) is not x}
+    if isinstance(agent, Conv) and agent.layout == "auto":
+        changes["layout"] = "widest"
+    if isinstance(agent, ActorCritic):
+        changes |= _old_settings(agent, spec)
+    return dataclasses.replace(agent, **changes) if changes else agent
+
+
+def _old_settings(agent: ActorCritic, spec: EnvSpec) -> dict[str, object]:
+    settings: dict[str, object] = {}
+    images = any(space and has_image(space) for space in (spec.observation, spec.state))
+    if images and agent.conv_channels and None in (agent.actor_torso, agent.critic_torso):
+        settings["image_layout"] = "widest"
+    team_critic = isinstance(agent, MADDPG) and agent.critic != "per_agent"
+    if spec.agents and spec.cooperative and not team_critic:
+        settings["team_reward"] = "own"
+    if isinstance(agent, MADDPG):
+        settings["normalize_rewards"] = False
+        settings["gamma"] = _MADDPG_GAMMA if agent.gamma is None else agent.gamma
+    return settings
+
+
+def old_state[State](fresh: State) -> State:
+    """An untrained state, with the statistics that format 1 kept."""
+
+    def old(node: object) -> object:
+        match node:
+            case Policy(spec=spec):
+                return node.replace(moments=_start(spec.observation, spec.team_shape, node.moments))
+            case View():
+                return node.replace(moments=_start(node.space, node.team, node.moments))
+            case RewardScale():
+                return node.replace(moments=Moments.start(()))
+            case MADDPGState():
+                critic = old_state(node.critic.replace(scale=None))
+                return node.replace(actor=old(node.actor), critic=critic, spare_steps=None)
+        return node
+
+    changed = Policy, View, RewardScale, MADDPGState
+    return jax.tree.map(old, fresh, is_leaf=lambda node: isinstance(node, changed))
+
+
+def _start(space: Space, team: tuple[int, ...], fresh: object) -> object:
+    def start(part: ArraySpace, own: Statistics | None) -> Statistics | None:
+        divisor = _divisor(part)
+        if divisor is None and isinstance(own, (Moments, Range)):
+            return Moments.start((*team, *part.shape)).replace(epsilon=_EPSILON)
+        return divisor
+
+    return map_space(start, space, fresh)
+
+
+def _divisor(part: ArraySpace) -> Divisor | None:
+    if not isinstance(part, Box) or not part.bounded.all():
+        return None
+    return Divisor(largest_bound(part)) if len(part.shape) >= 3 or part.dtype == np.uint8 else None

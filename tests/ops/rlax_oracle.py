@@ -1,4 +1,4 @@
-"""RLax's estimates for one trajectory. It does not install on Python 3.15, so they are recorded too.
+"""RLax's estimates for one trajectory, also recorded, since it does not install on Python 3.15.
 
 Run `python -m tests.ops.rlax_oracle` to record them again.
 """

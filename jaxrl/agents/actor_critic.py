@@ -20,6 +20,7 @@ from jaxrl.models.conv import Conv
 from jaxrl.models.images import LAYOUTS, has_image
 from jaxrl.models.policy import Policy
 from jaxrl.models.torsos import ACTIVATIONS, MLP, PRECISIONS
+from jaxrl.ops.moments import root
 
 type Optimizer = Callable[[Any], optax.GradientTransformation]
 type Role = Literal["actor", "critic"]
@@ -198,7 +199,7 @@ class ActorCritic(Config):
         `extra` has the loss's `value` and `value_fn`, which line searches need.
         """
         flat = jnp.concatenate([g.ravel() for g in jax.tree.leaves(grads)])
-        norm = jnp.sqrt(jnp.square(flat).sum() + 1e-30)  # a root has no gradient at 0
+        norm = root(jnp.square(flat).sum())
         clipped, params = grads, state.params[role]
         if self.max_grad_norm is not None:
             clipped = optax.tree.scale(jnp.minimum(1, self.max_grad_norm / (norm + 1e-12)), grads)

@@ -19,7 +19,7 @@ from jaxrl.models.encoding import from_action
 from jaxrl.models.policy import Policy
 from jaxrl.ops.cooperation import filled_in, pooled
 from jaxrl.ops.distributions import Categorical, one_hot
-from jaxrl.ops.moments import across, mean, weighted_by_presence
+from jaxrl.ops.moments import across, mean, root, weighted_by_presence
 from jaxrl.ops.replay import Replay
 from jaxrl.ops.returns import td_target
 
@@ -200,8 +200,8 @@ class MADDPG(OffPolicy):
         targets = optax.incremental_update(state.params, state.targets, self.tau)
         metrics |= actor_metrics | {
             "td_error_mean": metrics["target_mean"] - metrics["q_mean"],
-            "td_error_rms": jnp.sqrt(metrics["td_error_rms"]),
-            "reward_rms": jnp.sqrt(metrics["reward_rms"]),
+            "td_error_rms": root(metrics["td_error_rms"]),
+            "reward_rms": root(metrics["reward_rms"]),
         }
         return state.replace(targets=targets, started=jnp.bool_(True)), metrics
 

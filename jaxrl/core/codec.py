@@ -13,6 +13,10 @@ from jaxrl.core.errors import InputError
 MASK = "action_mask"
 
 
+class OutsideSpaceError(InputError):
+    """A value that is none of its discrete space's choices."""
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Part:
     """One array of a space, found by the keys in `path`. `sizes` are a discrete one's choices."""
@@ -71,7 +75,7 @@ class Part:
             inside &= array == np.floor(array)
         if not inside.all():
             first = array[np.argwhere(~inside)[0, 0]]
-            raise InputError(
+            raise OutsideSpaceError(
                 f"{self.label} must be whole and from {self.start} to {self._stop - 1}, as its "
                 f"space says; got {first}."
             )

@@ -10,6 +10,7 @@ from jaxrl.core.records import TimeStep
 from jaxrl.core.spaces import Box, Discrete
 from jaxrl.core.spec import EnvSpec
 from jaxrl.ops.distributions import one_hot
+from jaxrl.ops.moments import root
 
 AGENT_RADIUS = 0.15
 LANDMARK_RADIUS = 0.05
@@ -69,12 +70,12 @@ class SimpleSpread(Config):
     def observe(self, world: World) -> jax.Array:
         """`[N, 6N]`: velocity, position, landmarks and others relative to self, silent messages."""
         n, own = self.N, world.position[:, None]
-        earlier = np.arange(n - 1)[:, None] < np.arange(n)[:, None, None]
-        others = jnp.where(earlier, world.position[:-1], world.position[1:]) - own
+        earlier = np.tri(n, n - 1, k=-1, dtype=bool)[..., None]
+        others = jnp.where(earlier, world.position[None, :-1], world.position[None, 1:]) - own
         parts = (
             world.velocity[:, None],
             own,
-            world.landmarks - own,
+            world.landmarks[None] - own,
             others,
             jnp.zeros_like(others),
         )
@@ -87,8 +88,8 @@ def observed_sets(n: int) -> tuple[tuple[int, int, int], ...]:
 
 
 def _distances(a: jax.Array, b: jax.Array) -> jax.Array:
-    dx, dy = (a[:, None, axis] - b[:, axis] for axis in range(2))
-    return jnp.sqrt(dx * dx + dy * dy)
+    dx, dy = (a[:, None, axis] - b[None, :, axis] for axis in range(2))
+    return root(dx * dx + dy * dy)
 
 
 def _contact(position: jax.Array) -> jax.Array:
@@ -96,4 +97,4 @@ def _contact(position: jax.Array) -> jax.Array:
     distance = _distances(position, position)
     overlap = _SOFTNESS * jax.nn.softplus((2 * AGENT_RADIUS - distance) / _SOFTNESS)
     strength = _STIFFNESS * overlap / jnp.where(distance > 0, distance, 1)
-    return (strength[..., None] * (position - position[:, None])).sum(0)
+    return (strength[..., None] * (position[None] - position[:, None])).sum(0)

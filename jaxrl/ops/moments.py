@@ -44,3 +44,8 @@ def mean_and_variance(
     centre = mean(x, where, axis, axis_name)
     deviation = x - (centre if axis is None else jnp.expand_dims(centre, axis))
     return centre, mean(jnp.square(deviation), where, axis, axis_name)
+
+
+def root(x: jax.Array, at_zero: float = 0.0) -> jax.Array:
+    """The square root, with a gradient of 0 at 0 in place of an infinite one."""
+    return jnp.where(x == 0, at_zero, jnp.sqrt(jnp.where(x == 0, 1, x)))

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxrl.core.errors import InputError
 from jaxrl.core.records import PerEnv, Transition, as_observation
+from jaxrl.ops.moments import root
 from jaxrl.ops.recurrence import Steps, solve
 from jaxrl.ops.running import Moments
 
@@ -33,14 +34,14 @@ class RewardScale(struct.PyTreeNode):
     @property
     def offset(self) -> jax.Array:
         """The part of the sums' mean that would dwarf their differences; usually none."""
-        reach = _REACH * _root(self.moments.variance, 0)
+        reach = _REACH * root(self.moments.variance)
         mean = self.moments.mean
         return jnp.where(reach > 0, mean - jnp.clip(mean, -reach, reach), 0)
 
     @property
     def divisor(self) -> jax.Array:
         """The sums' standard deviation. The mean's share covers sums that never vary."""
-        return _root(self.moments.variance + ((self.moments.mean - self.offset) / _REACH) ** 2, 1)
+        return root(self.moments.variance + ((self.moments.mean - self.offset) / _REACH) ** 2, 1)
 
     def add(self, rollout: Transition, gamma: ArrayLike, axis_name: str | None = None) -> Self:
         """Take in the rollout that follows the last one."""
@@ -98,7 +99,7 @@ class ValueScale(struct.PyTreeNode):
     def divisor(self) -> jax.Array:
         """The standard deviation of those errors."""
         rounding = 1e-6 * self.steps.mean[..., 0]
-        return _root(self.errors.variance + rounding**2, 1)
+        return root(self.errors.variance + rounding**2, 1)
 
     def add(
         self, reward: jax.Array, discount: jax.Array, where: jax.Array | None, axis_name: str | None
@@ -117,8 +118,3 @@ class ValueScale(struct.PyTreeNode):
 def _stretched(outputs: jax.Array, offset: jax.Array, divisor: jax.Array) -> jax.Array:
     offset, divisor = (jnp.broadcast_to(x, outputs.shape) for x in (offset, divisor))
     return offset + divisor * outputs
-
-
-def _root(variance: jax.Array, otherwise: float) -> jax.Array:
-    """The square root where that is positive. It has no gradient at 0."""
-    return jnp.where(variance > 0, jnp.sqrt(jnp.where(variance > 0, variance, 1)), otherwise)

@@ -5,6 +5,7 @@ from typing import Self
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import lax
 
@@ -53,7 +54,9 @@ class Moments(struct.PyTreeNode):
 
     def normalize(self, x: jax.Array) -> jax.Array:
         """`x` in standard deviations from the mean, clipped to +-10."""
-        inverse = 1 / jnp.sqrt(self.variance + self.epsilon)
+        constant = self.variance == 0  # where the derivative of so small a root would overflow
+        inverse = 1 / jnp.sqrt(jnp.where(constant, 1, self.variance) + self.epsilon)
+        inverse = jnp.where(constant, 1 / np.sqrt(np.float32(self.epsilon)), inverse)
         return jnp.clip((x - _like(self.mean, x)) * _like(inverse, x), -_CLIP, _CLIP)
 
 

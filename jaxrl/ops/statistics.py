@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrl.core.records import Metrics
-from jaxrl.ops.moments import mean
+from jaxrl.ops.moments import mean, root
 from jaxrl.ops.returns import discounted_returns, td_target
 
 # In standard deviations from the mean. The first and last bins take all that lies beyond.
@@ -44,9 +44,9 @@ def advantage_statistics(
     centred = rows - means[:, None]
     products = jnp.concatenate([jnp.square(centred), centred[3:4] * centred[4:5]])
     moments = mean(products, where, 1, axis_name)
-    rms = jnp.sqrt(moments[:6] + jnp.square(means))
+    rms = root(moments[:6] + jnp.square(means))
     # What the mean's rounding leaves of a constant is no spread.
-    stds = jnp.sqrt(moments[:6])
+    stds = root(moments[:6])
     stds = jnp.where(stds <= 8 * jnp.finfo(stds.dtype).eps * rms, 0, stds)
     largest = jnp.abs(rows[:2]).max(1)
     if axis_name is not None:

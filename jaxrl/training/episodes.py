@@ -33,7 +33,7 @@ class Episodes(struct.PyTreeNode):
         rewards = rewards.reshape(*ended.shape, -1).mean(-1)  # over a team's agents
         time = jnp.arange(1, len(ended) + 1, dtype=jnp.int32)[:, None]
         closed = jnp.where(ended, time, 0).max(0)  # how many steps belong to finished episodes
-        finished, some = time <= closed, closed > 0
+        finished, some = time <= closed[None], closed > 0
         totals = (
             jnp.where(some, self.returns, 0).sum() + jnp.where(finished, rewards, 0).sum(),
             jnp.where(some, self.lengths + closed, 0).sum(dtype=jnp.float32),

@@ -17,6 +17,7 @@ SHARED_CHANGES = [
     {"layer_norm": True},
     {"precision": "bfloat16"},
     {"normalize_observations": False},
+    {"normalize_rewards": False},
     {"shared_actors": True},
     {"actor_torso": jaxrl.MLP((3,)), "actor_hidden": ...},
     {"critic_torso": jaxrl.MLP((3,)), "critic_hidden": ...},
@@ -53,7 +54,7 @@ def assert_each_other_setting_matters(make, env, changes, but=()):
     fields = make().__dataclass_fields__
     static = {name for name, field in fields.items() if field.metadata["kind"] != "number"}
     missed = static - {name for change in changes for name in change} - set(but)
-    missed -= {"sort_sets", "conv_channels"}  # they need sets and images: see the models' tests
+    missed -= {"sort_sets", "conv_channels", "image_layout"}  # see the models' tests
     assert not missed, f"{missed} are not tested"
     plain = program(make())
     assert plain == program(make())

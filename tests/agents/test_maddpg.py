@@ -130,7 +130,7 @@ class Unbounded(Edge):
         ({"buffer_size": 10**13}, Edge(), r"replay would take [\d,.]+ GiB.*replay='host'"),
         ({"buffer_size": 10**13, "replay": "host"}, Edge(), r"would take [\d,.]+ GiB"),
         ({"warmup_steps": 10_000}, Edge(), "learning would never start"),
-        ({"n_step": 9}, Edge(), "n_step=9 would do nothing"),
+        ({"n_step": 200}, Edge(), "n_step=200 is more than the 128 steps"),
         ({"critic": "per_agent"}, Edge(), "critic=.* would do nothing"),
         ({"critic": "per_agent", "team_reward": "sum"}, Team(), "team_reward=.* would do nothing"),
         ({"actor_torso": jaxrl.GRU(), "actor_hidden": ...}, Edge(), "cannot have memory"),

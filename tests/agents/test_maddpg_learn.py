@@ -53,6 +53,15 @@ def expected_update(agent, params, targets):
     team = agent.critic == "team"
     critics = [...] if team else range(N)
 
+    def reward(i):
+        return getattr(STEPS.reward, agent.team_reward)(1) if team else STEPS.reward[:, i]
+
+    def units(i):
+        """The constant value whose TD errors have mean 0, and their standard deviation."""
+        decay = 1 - agent.gamma * ~STEPS.terminated[:, 0]
+        offset = reward(i).mean() / decay.mean()
+        return (offset, np.std(reward(i) - decay * offset)) if agent.normalize_rewards else (0, 1)
+
     def outputs(actors, obs):
         members = [...] * N if agent.shared_actors else range(N)
         return np.stack([network(actors, obs[:, i], m) for i, m in enumerate(members)], 1)
@@ -62,10 +71,10 @@ def expected_update(agent, params, targets):
         return network(critic, inputs, i)[:, 0]
 
     def y(i):
-        reward = getattr(STEPS.reward, agent.team_reward)(1) if team else STEPS.reward[:, i]
+        offset, size = units(i)
         actions = np.tanh(outputs(targets["actor"], STEPS.next_obs))
-        later = q(targets["critic"], STEPS.next_obs, actions, i)
-        return reward + agent.gamma * ~STEPS.terminated[:, 0] * later
+        later = offset + size * q(targets["critic"], STEPS.next_obs, actions, i)
+        return (reward(i) + agent.gamma * ~STEPS.terminated[:, 0] * later - offset) / size
 
     def critic_loss(critic):
         return np.mean([(q(critic, STEPS.obs, taken, i) - y(i)) ** 2 for i in critics])
@@ -91,6 +100,7 @@ def expected_update(agent, params, targets):
         {"critic": "team", "team_reward": "sum", "shared_actors": False},
         {"critic": "team", "team_reward": "mean", "shared_actors": True},
         {"critic": "per_agent", "shared_actors": False},
+        {"critic": "per_agent", "shared_actors": False, "normalize_rewards": False},
     ],
 )
 def test_one_update_equals_the_float64_calculation(settings):

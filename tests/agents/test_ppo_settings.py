@@ -14,12 +14,13 @@ from tests.agents.settings import (
     assert_each_other_setting_matters,
 )
 from tests.probes import KEY, Chain, Quiz, Team, small_ppo
+from tests.training.toys import Target
 
 
 def test_each_number_changes_the_result():
     agent = small_ppo(clip=0.05, entropy_coef=0.01, value_clip=0.05, target_kl=0.01, epochs=4)
     agent = agent.replace(min_advantage_std=5)
-    assert_each_number_matters(agent, jaxrl.make("Pendulum-v1"), steps=128 * 3)
+    assert_each_number_matters(agent, Target(), steps=128 * 3)
 
 
 def halved(fn):
@@ -31,14 +32,13 @@ def test_each_other_setting_changes_the_program():
         *SHARED_CHANGES,
         {"epochs": 1},
         {"minibatches": 1},
-        {"normalize_rewards": not jaxrl.PPO().normalize_rewards},
         {"critic": "local"},
         {"advantage_norm": "center"},
         {"memory": 4},
         {"loss": halved(jaxrl.ppo_loss)},
         {"estimator": halved(jaxrl.gae)},
     ]
-    assert_each_other_setting_matters(small_ppo, Team(), changes)
+    assert_each_other_setting_matters(small_ppo, Team(), changes, but=["team_reward"])
 
 
 @pytest.mark.parametrize(

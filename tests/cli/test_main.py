@@ -107,7 +107,7 @@ def test_flags_override_tuned_settings_and_those_are_printed(jaxrl_, monkeypatch
 
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_divergence_is_an_error(jaxrl_):
-    env = "--env gymnasium:Pendulum-v1 --env-option g=1e999"
+    env = "--env gymnasium:Pendulum-v1 --env-option g=nan"
     out = jaxrl_(f"train {shlex.join(as_flags(PPO))} {env} --out a", 1)
     assert "jaxrl: Training diverged. The first NaN or infinity was in the observation" in out
     assert json.loads(Path("a/config.json").read_text())["divergence"]["iteration"] == 0

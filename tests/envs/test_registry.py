@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -24,7 +25,7 @@ def no_gymnax(monkeypatch):
 
 
 def again(env):
-    return rebuild_env(json.loads(json.dumps(describe_env(env), allow_nan=False)))
+    return rebuild_env(Path("run"), json.loads(json.dumps(describe_env(env), allow_nan=False)))
 
 
 @pytest.mark.parametrize("name", sorted(set(gymnax_names.IDS) - {"MNISTBandit-bsuite"}))

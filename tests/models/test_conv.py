@@ -30,7 +30,7 @@ def test_the_agent_sets_the_convolutions_width_or_leaves_them_out():
         return jax.eval_shape(lambda: jaxrl.PPO(**settings).init(KEY, spec)).actor.network.torso
 
     image = jaxrl.Box(0, 1, (10, 10, 4))
-    assert torso(image, conv_channels=5) == jaxrl.Conv(jaxrl.MLP(), channels=5)
+    assert torso(image, conv_channels=5) == jaxrl.Conv(jaxrl.MLP(), channels=5, pad=True)
     assert torso(image, conv_channels=0) == jaxrl.MLP()
     with pytest.raises(jaxrl.InputError, match=r"conv_channels=5 would do nothing.*no images"):
         torso(jaxrl.Box(0, 1, (4,)), conv_channels=5)

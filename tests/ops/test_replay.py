@@ -15,7 +15,7 @@ def rollout(start):
     """Two steps of three copies, each of whose parts tells its number."""
     n = start + np.arange(6).reshape(2, 3)
     obs = np.float32(n[..., None])
-    return jaxrl.Transition(obs, n, np.float32(n), obs + 0.5, n % 2 == 0, n % 3 == 0)
+    return jaxrl.Transition(obs, n, np.float32(n), obs + 3, n % 2 == 0, n % 3 == 0)
 
 
 @pytest.mark.parametrize("on_host", [False, True])
@@ -27,14 +27,23 @@ def test_it_holds_the_latest_whole_steps_as_it_wraps_around(on_host):
         steps = replay.take(np.arange(replay.filled * 3), rollout(0))
         n = np.asarray(steps.action)
         assert sorted(n) == list(range(max(added - 18, 0), added))
-        numbers = [steps.obs.value[:, 0], steps.reward, steps.next_obs.value[:, 0] - 0.5]
+        numbers = [steps.obs.value[:, 0], steps.reward, steps.next_obs.value[:, 0] - 3]
         np.testing.assert_array_equal(numbers, [n] * 3)
         np.testing.assert_array_equal([steps.terminated, steps.truncated], [n % 2 == 0, n % 3 == 0])
 
 
 @pytest.mark.parametrize("on_host", [False, True])
+@pytest.mark.parametrize(("start", "total"), [(6, 4 + 7 + 10), (1000, 4)])
+def test_merged_steps_cross_into_the_next_rollout_only_if_it_follows_on(on_host, start, total):
+    replay, never = Replay.create(SPEC, 6, 3, on_host=on_host), np.zeros((2, 3), bool)
+    for steps in rollout(0), rollout(start):
+        replay = replay.add(steps.replace(terminated=never, truncated=never))
+    assert replay.take(np.array([4]), rollout(0), 3).reward[0] == total
+
+
+@pytest.mark.parametrize("on_host", [False, True])
 @pytest.mark.parametrize("team", [(), (2,)])
-def test_merged_steps_stop_at_any_end_and_at_their_rollouts(on_host, team):
+def test_merged_steps_stop_at_any_end_and_at_a_gap(on_host, team):
     rng, shape = np.random.default_rng(0), (10, 3, *team)
     spec = jaxrl.EnvSpec(SPEC.observation, SPEC.action, agents=("a", "b") if team else ())
     obs, later = rng.random((2, *shape, 1), np.float32)

@@ -1,7 +1,6 @@
 """The ways in which researchers look inside a run: JAX's debugging flags, and its derivatives."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -14,10 +13,16 @@ SHORT = {"rollout_steps": 2}  # so that some iterations end no episode
 RUNS = {
     "ppo": (small_ppo(**SHORT), Target),
     "ppo team": (small_ppo(**SHORT, memory=2, target_kl=0.01), Team),
-    "ppo image": (small_ppo(value_clip=0.2, layer_norm=True), lambda: Quiz("image", "multi")),
+    "ppo image": (
+        small_ppo(value_clip=0.2, layer_norm=True),
+        lambda: Quiz(cue="image", answer="multi"),
+    ),
     "ppo sets": (small_ppo(**SHORT), lambda: jaxrl.make("simple_spread")),
     "maddpg team": (small_maddpg(**SHORT, warmup_steps=40), lambda: Team(continuous=True)),
-    "maddpg discrete": (small_maddpg(warmup_steps=40), lambda: Quiz("nested", "discrete")),
+    "maddpg discrete": (
+        small_maddpg(warmup_steps=40),
+        lambda: Quiz(cue="nested", answer="discrete"),
+    ),
     "host": (
         small_maddpg(**SHORT, warmup_steps=40, replay="host"),
         lambda: jaxrl.make("gymnasium:Pendulum-v1"),
@@ -57,13 +62,14 @@ def test_step_fit_and_sweep_pass_them_too(tmp_path):
     ],
 )
 def test_the_gradient_through_train_is_the_finite_difference(agent, name):
-    env = jaxrl.make("simple_spread", N=1, continuous_actions=True)
+    env = jaxrl.make("simple_spread", N=2, continuous_actions=True)
 
     @jax.jit
     @jax.value_and_grad
     def outcome(value):
-        policy = jaxrl.train(agent.replace(**{name: value}), env, KEY, steps=256).policy
-        return policy.act(jnp.ones((1, 6)))[0, 1]
+        run = jaxrl.train(agent.replace(**{name: value}), env, KEY, steps=256)
+        seen = env.reset(KEY)[1]
+        return run.policy.act(seen)[0, 1] + run.metrics["critic_loss"][-1]
 
     difference = (outcome(0.81)[0] - outcome(0.79)[0]) / 0.02
     assert abs(difference) > 1e-4

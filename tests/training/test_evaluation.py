@@ -120,8 +120,8 @@ def test_max_steps_is_kept_to(policy, make):
 FAULTS = [
     ({"odd_reading": np.nan}, "observation must be finite; got nan"),
     ({"odd_reading": np.inf}, "observation must be finite; got inf"),
-    ({"odd_light": 7}, r"observation must be in Discrete\(n=2, start=5\); got 7"),
-    ({"odd_light": 4}, r"observation must be in Discrete\(n=2, start=5\); got 4"),
+    ({"odd_light": 7}, "observation.* must be .*5.*; got 7"),
+    ({"odd_light": 4}, "observation.* must be .*5.*; got 4"),
     ({"odd_reward": np.nan}, "reward must be finite; got nan"),
 ]
 

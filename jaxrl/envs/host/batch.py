@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.core.codec import MASK, Member, Part
+from jaxrl.core.codec import MASK, Member, OutsideSpaceError, Part
 from jaxrl.core.errors import InputError
 from jaxrl.envs.host.scores import Score, Scorekeeper
 from jaxrl.envs.host.state import read_state
@@ -175,7 +175,12 @@ class GymnasiumBatch(Batch):
         own = self.layout.members[0].actions(actions)
         obs, *outcome, infos = zip(*[envs[row].step(own[row]) for row in live], strict=True)
         _check_results(len(outcome) + 2)
-        self._next.write(0, rows, obs, infos)
+        try:
+            self._next.write(0, rows, obs, infos)
+        except OutsideSpaceError:  # which is harmless after a termination: nothing reads that
+            for row, seen, info, terminated in zip(live, obs, infos, outcome[1], strict=True):
+                if not terminated:
+                    self._next.write(0, [row], [seen], [info])
         for column, part, values in zip(self._outcome, _OUTCOME, outcome, strict=True):
             column[rows] = part.read(values)
         np.logical_or(self._outcome[1], self._outcome[2], out=self._ended)

@@ -13,9 +13,9 @@ _ROWS = 1009  # a prime, by which arrays that grow with the batch are told from 
 
 
 def gradient_bytes(state: ActorCriticState) -> int:
-    """For each row of a batch: what the backward passes keep, and as much for their gradients."""
+    """For each row of a batch: what the backward passes keep, and a quarter for gradients."""
     kept = [x for x in _residuals.eval_shape(state) if x.size % _ROWS == 0]
-    return 2 * nbytes(kept) // _ROWS
+    return 5 * nbytes(kept) // (4 * _ROWS)
 
 
 @jax.jit

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import math
 import os
 import signal
 import socket
@@ -15,6 +16,7 @@ import psutil
 
 from jaxrl.cli.cache import use_cache
 from jaxrl.core.errors import InputError
+from jaxrl.core.memory import cgroup_settings
 from jaxrl.envs.registry import HOST_PREFIXES
 
 _WAIT_MS = 300_000
@@ -48,9 +50,13 @@ def start(args: argparse.Namespace, env: str, cpu_devices: int = 0) -> None:
 
 
 def cores() -> int:
-    """How many this process may use."""
+    """How many this process may use, within a container's or a Slurm job's quota."""
     process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+    count = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+    version_1 = (cgroup_settings("cpu,cpuacct", f"cpu.cfs_{x}_us") for x in ("quota", "period"))
+    limits = [*map(str.split, cgroup_settings("", "cpu.max")), *zip(*version_1, strict=True)]
+    shares = [int(quota) / int(period) for quota, period in limits if quota.isdigit()]
+    return math.ceil(min([count, *shares]))
 
 
 def _join_cluster(args: argparse.Namespace) -> bool:

@@ -55,7 +55,7 @@ class Network:
             return {"torso": variables.get("params", {}), "head": head}
 
         if not _built_in(self.torso):
-            # Another's initialisers may call LAPACK, which can deadlock when batched.
+            # Another's initialisers may call LAPACK, which deadlocks jaxlib 0.11 when batched.
             one = jax.custom_batching.sequential_vmap(one)
         if not self.agents:
             return one(key, inputs)

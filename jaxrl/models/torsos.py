@@ -100,7 +100,7 @@ _product.defjvp(_product_jvp, symbolic_zeros=True)
 def _orthonormal_rows(key: jax.Array, rows: int, columns: int) -> jax.Array:
     """Modified Gram-Schmidt on random rows.
 
-    JAX's own initialiser calls LAPACK, and several such calls under `vmap` deadlock jaxlib 0.10.
+    JAX's own initialiser calls LAPACK, and several such calls under `vmap` deadlock jaxlib 0.11.
     """
 
     def eliminate(i: jax.Array, x: jax.Array) -> jax.Array:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import reprlib
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,7 +29,8 @@ class DamagedError(StorageError):
 def as_path(name: str, path: object) -> Path:
     """`path` made absolute, so that it holds if the working directory changes."""
     if not isinstance(path, (str, os.PathLike)) or not str(path) or "://" in str(path):
-        raise InputError(f"{name} must be a local path, such as 'runs/a'; got {path!r}.")
+        given = repr(path) if isinstance(path, (str, os.PathLike)) else reprlib.repr(path)
+        raise InputError(f"{name} must be a local path, such as 'runs/a'; got {given}.")
     return Path(path).expanduser().resolve()
 
 

@@ -53,6 +53,20 @@ def test_learning_starts_after_the_warm_up():
     assert not run.diverged
 
 
+@pytest.mark.parametrize("replay", ["device", "host"])
+def test_an_update_may_wait_for_several_iterations(replay):
+    single = {"num_envs": 1, "rollout_steps": 1, "warmup_steps": 0}
+    agent = small_maddpg(**single, update_every=4, n_step=1, replay=replay)
+    assert jaxrl.train(agent, Quiz(), KEY, steps=12).metrics["updates"].tolist() == [0, 0, 0, 1] * 3
+
+
+@pytest.mark.parametrize(("limit", "gamma"), [(25, 0.8), (200, 0.975), (500, 0.99), (None, 0.99)])
+def test_the_default_discount_follows_the_time_limit(limit, gamma):
+    spec = jaxrl.EnvSpec(jaxrl.Discrete(1), jaxrl.Discrete(2), time_limit=limit)
+    assert jaxrl.MADDPG().discount(spec) == pytest.approx(gamma)
+    assert jaxrl.MADDPG(gamma=0.5).discount(spec) == 0.5
+
+
 def test_a_host_replay_gives_the_same_run():
     device, host = (
         jaxrl.train(small_maddpg(replay=where, buffer_size=384), Team(), KEY, steps=128 * 5)

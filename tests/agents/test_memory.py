@@ -117,3 +117,32 @@ def test_both_memories_carry_over_from_one_rollout_to_the_next():
         return jaxrl.train(agent, Endless(), KEY, steps=16 * 4).state.agent.memory.value
 
     chex.assert_trees_all_close(memories(2), memories(4), atol=1e-5)
+
+
+class Wrapper(jaxrl.Config):
+    """An agent with the four methods alone, which hands them on to PPO."""
+
+    num_envs: int = 16
+    rollout_steps: int = 8
+    ppo = small_ppo(memory=8)
+
+    def init(self, key, spec):
+        return {"inner": self.ppo.init(key, spec)}
+
+    def act(self, state, obs, key):
+        inner, action, extras = self.ppo.act(state["inner"], obs, key)
+        return {"inner": inner}, action, extras
+
+    def update(self, state, rollout, key, progress):
+        inner, metrics = self.ppo.update(state["inner"], rollout, key, progress)
+        ended, first = rollout.terminated | rollout.truncated, rollout.extras["first"]
+        return {"inner": inner}, metrics | {"uncleared": (first[1:] != ended[:-1]).sum()}
+
+    def policy(self, state):
+        return self.ppo.policy(state["inner"])
+
+
+@pytest.mark.parametrize("make", [Recall, lambda: jaxrl.make("gymnasium:CartPole-v1")])
+def test_a_wrapped_agents_memory_is_cleared(make):
+    metrics = jaxrl.train(Wrapper(), make(), KEY, steps=128 * 4).metrics
+    assert metrics["episodes"].sum() > 0 and not metrics["uncleared"].any()

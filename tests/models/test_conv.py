@@ -50,3 +50,33 @@ def test_it_equals_xlas_convolution(channels_first):
         kernel = layer["kernel"].reshape(-1, 3, 3, x.shape[1]).transpose(0, 3, 1, 2)
         x = nn.relu(lax.conv(x, kernel, (stride, stride), "VALID"))
     np.testing.assert_allclose(features, x.reshape(2, -1), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout", "channels"),
+    [
+        ((12, 8, 8), "auto", 12),
+        ((17, 9, 9), "auto", 17),
+        ((8, 7, 7, 3), "auto", 24),
+        ((8, 8, 12), "auto", 12),
+        ((4, 84, 84), "auto", 4),
+        ((210, 160, 3), "auto", 3),
+        ((8, 8, 12), "channels_first", 8),
+        ((12, 8, 8), "channels_last", 8),
+        ((5, 5, 2), "channels_last", 2),
+        ((17, 9, 9), "widest", 9),
+    ],
+)
+def test_the_channels_are_found_or_stated(shape, layout, channels):
+    spec = jaxrl.EnvSpec(jaxrl.Box(0, 1, shape), jaxrl.Discrete(2))
+    state = jax.eval_shape(lambda: jaxrl.PPO(image_layout=layout).init(KEY, spec))
+    for params in state.params.values():
+        assert params["torso"]["image_0_layer_0"]["kernel"].shape == (16, 3 * 3 * channels)
+
+
+def test_an_agents_convolutions_see_the_last_row_and_column():
+    spec = jaxrl.EnvSpec(jaxrl.Box(0, 1, (16, 16, 1)), jaxrl.Discrete(2))
+    policy, images = jaxrl.PPO().init(KEY, spec).actor, np.zeros((2, 16, 16, 1), np.float32)
+    images[1, -1, -1] = 1
+    blank, marked = policy.distribution(images).logits
+    assert (blank != marked).any()

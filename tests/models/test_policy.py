@@ -1,5 +1,6 @@
 """`Policy` by itself, and under `evaluate`."""
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import jaxrl
 from jaxrl import Box, Discrete, EnvSpec, MultiDiscrete, Policy
+from jaxrl.envs import from_gymnasium
 from jaxrl.models.torsos import new_layer
 from tests.probes import KEY, Quiz
 
@@ -58,6 +60,46 @@ def test_continuous_actions_keep_their_shape_and_only_real_bounds():
 def test_it_carries_its_own_normaliser(policy):
     near, far = policy.observe(OBS), policy.observe(100 + 30 * OBS)
     np.testing.assert_array_equal(near.act(OBS), far.act(100 + 30 * OBS))
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        gymnasium.spaces.Box(-0.3, 0.3, (2,), np.float64),
+        gymnasium.spaces.Box(-0.3, 0.3, (2,), np.float16),
+        gymnasium.spaces.MultiDiscrete([2, 3], np.int8),
+        gymnasium.spaces.MultiBinary(3),
+    ],
+    ids=str,
+)
+def test_an_action_is_in_the_environments_own_space(space, tmp_path):
+    class Task(gymnasium.Env):
+        observation_space, action_space = gymnasium.spaces.Box(-9, 9, (3,)), space
+
+        def reset(self, *, seed=None, options=None):
+            return np.zeros(3, np.float32), {}
+
+    policy = Policy.create(KEY, from_gymnasium(Task).spec, jaxrl.MLP((8,)))
+    extreme = policy.replace(params=jax.tree.map(lambda x: 100 * x, policy.params))
+    jaxrl.save_policy(tmp_path / "policy", extreme)
+    for acting in extreme, jaxrl.load_policy(tmp_path / "policy"):
+        actions = [acting.act(obs) for obs in OBS[0]]
+        assert all(space.contains(x) and x.dtype == space.dtype for x in actions)
+
+
+def test_values_that_mean_nothing_are_refused(policy, tmp_path):
+    broken = policy.replace(params=jax.tree.map(lambda x: x * np.nan, policy.params))
+    for use, message in [
+        (lambda: broken.act(OBS), "policy must have finite weights; got nan in policy.params"),
+        (lambda: jaxrl.save_policy(tmp_path / "a", broken), "must have finite weights"),
+        (lambda: jaxrl.export_policy(tmp_path / "b", broken), "must have finite weights"),
+        (lambda: policy.act([0, np.nan, 0]), "obs must be finite; got nan"),
+        (lambda: policy.act([0, np.inf, 0]), "obs must be finite; got inf"),
+        (lambda: policy_for(SEEN, Discrete(2)).act(3), r"obs must be in Discrete\(n=2.*got 3"),
+    ]:
+        with pytest.raises(jaxrl.InputError, match=message):
+            use()
+    assert not list(tmp_path.iterdir())
 
 
 def test_bad_input_is_named(policy):

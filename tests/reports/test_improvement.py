@@ -122,7 +122,7 @@ def test_a_run_that_lost_its_environment_can_be_given_it_again():
 
 
 def test_a_sweeps_report_plays_each_member_and_knows_its_settings(tmp_path):
-    env, grid = jaxrl.make("simple_spread", N=2), {"actor_lr": [0.0]}
+    env, grid = jaxrl.make("simple_spread", N=1), {"actor_lr": [0.0]}
     runs = jaxrl.fit_sweep(AGENT, env, 0, steps=128 * 20, seeds=1, grid=grid, out=tmp_path / "s")
     finding = findings(runs.select())["no_improvement"]
     assert "raise actor_lr" in finding.advice and scores(finding.evidence)

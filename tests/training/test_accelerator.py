@@ -39,3 +39,23 @@ def test_a_chunk_learns_in_place_and_without_the_host(agent, env):
     assert all(x.dtype == np.float32 for x in jax.tree.leaves(state.agent.params))
     assert len(rows["episodes"]) == 60
     assert jaxrl.evaluate(agent.policy(state.agent), env, KEY).returns.mean() > -0.05
+
+
+@pytest.mark.parametrize("precision", ["float32", "tensorfloat32", "bfloat16"])
+@pytest.mark.parametrize("answer", ["discrete", "box"])
+def test_the_ratio_is_one_until_the_policy_changes(precision, answer):
+    wide = {
+        "actor_hidden": (256, 256),
+        "num_envs": 256,
+        "initial_std": ... if answer != "box" else 0.01,
+    }
+    agent = small_ppo(**wide, actor_lr=0, precision=precision)
+    metrics = jaxrl.train(agent, Quiz(answer=answer), KEY, steps=256 * 8 * 2).metrics
+    np.testing.assert_allclose([metrics["ratio_min"], metrics["ratio_max"]], 1, atol=1e-4)
+
+
+def test_float32_layers_have_float32s_precision():
+    x, mlp = np.random.default_rng(0).normal(size=(512, 256)), jaxrl.MLP((256,), "relu")
+    features, variables = mlp.init_with_output(KEY, x.astype(np.float32))
+    kernel = np.asarray(variables["params"]["layer_0"]["kernel"], np.float64)
+    np.testing.assert_allclose(features, np.maximum(x @ kernel.T, 0), atol=2e-5)

@@ -127,7 +127,7 @@ class Orthogonal(nn.Module):
 
 
 def test_32_seeds_train_under_vmap_and_keep_their_own_rows():
-    """Several batched orthogonal initialisers would deadlock jaxlib 0.10 on two cores."""
+    """Several batched orthogonal initialisers would deadlock jaxlib 0.11 on two cores."""
     agent = small_ppo(actor_hidden=(64,) * 3, critic_hidden=..., critic_torso=Orthogonal())
     keys = jax.random.split(KEY, 32)
     runs = jax.jit(jax.vmap(lambda key: jaxrl.train(agent, Chain(), key, steps=256)))(keys)

@@ -19,7 +19,7 @@ def import_named(name: str) -> ModuleType:
         if not (absent and f"{name}.".startswith(f"{absent}.")):
             raise JaxrlError(f"{name} cannot be imported: {error}") from error
         package = absent.rpartition(".")[0] or "mpe2"
-        spec = importlib.util.find_spec(package)  # mpe2 may be missing, on Python 3.15
+        spec = importlib.util.find_spec(package)
         paths = (spec and spec.submodule_search_locations) or []
         known = [f"{package}.{found.name}" for found in pkgutil.iter_modules(paths)]
         hint = nearest(name, [module for module in known if re.search(r"_v\d+$", module)] or known)

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.typing import ArrayLike
 
 from jaxrl.agents.actor_critic import ActorCritic, ActorCriticState
 from jaxrl.agents.footprint import gradient_bytes
@@ -98,7 +97,7 @@ class OffPolicy(ActorCritic):
         state, metrics = self.learn_each(state, fetch, rows, keys, progress, due, axis_name)
         return state.replace(replay=replay), metrics
 
-    def updates_due(self, state: Any, filled: ArrayLike) -> tuple[Any, jax.Array]:
+    def updates_due(self, state: Any, filled: int | jax.Array) -> tuple[Any, jax.Array]:
         """The state with an iteration's steps counted, and the gradient steps that they earn."""
         steps, due = self.num_envs * self.rollout_steps, jnp.int32(self._most_updates)
         if state.spare_steps is not None:

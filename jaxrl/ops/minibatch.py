@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
 _ROUNDS = 6
 _PACKED_WIDTH = 64
@@ -83,7 +82,7 @@ def packed(tree: Any) -> Callable[[jax.Array], Any]:
         return taken
 
     @gather.defjvp
-    def _(primals: Any, tangents: Any) -> tuple[list[jax.Array], list[ArrayLike]]:
+    def _(primals: Any, tangents: Any) -> tuple[list[jax.Array], list[Any]]:
         """The table holds bits, which carry no derivative."""
         taken, indices = gather(*primals), primals[2]
         return taken, [

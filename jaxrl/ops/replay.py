@@ -94,8 +94,12 @@ class Replay(struct.PyTreeNode):
             reward = reward + weight * _rows(steps.reward, last)
             discount = discount * (more * gamma + ~more).astype(discount.dtype)
         obs, action = _rows((steps.obs, steps.action), rows)
-        next_obs, *flags = _rows((steps.next_obs, steps.terminated, steps.truncated), last)
-        return Transition(obs, action, reward, next_obs, *flags, {"discount": discount})
+        next_obs, terminated, truncated = _rows(
+            (steps.next_obs, steps.terminated, steps.truncated), last
+        )
+        return Transition(
+            obs, action, reward, next_obs, terminated, truncated, {"discount": discount}
+        )
 
 
 def _cut_at_gap(steps: Transition, slot: ArrayLike, following: ArrayLike) -> Transition:

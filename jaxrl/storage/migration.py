@@ -31,7 +31,7 @@ _MADDPG_GAMMA = 0.9
 
 def first_format(config: Document) -> int:
     """The format in which the run that `config` describes began."""
-    return config.get("began_in_format", config["format"])
+    return config.get("began_in_format") or config["format"]
 
 
 def old_policy(stored: Policy) -> Policy:
@@ -65,7 +65,7 @@ def old_agent[Part](agent: Part, spec: EnvSpec) -> Part:
         changes["layout"] = "widest"
     if isinstance(agent, ActorCritic):
         changes |= _old_settings(agent, spec)
-    return dataclasses.replace(agent, **changes) if changes else agent
+    return dataclasses.replace(agent, **changes) if changes else agent  # type: ignore[type-var]
 
 
 def _old_settings(agent: ActorCritic, spec: EnvSpec) -> dict[str, object]:

@@ -16,7 +16,7 @@ from jaxrl.core.codec import MASK, Member, without_mask
 from jaxrl.core.errors import InputError, check_choice
 from jaxrl.core.global_state import preserve_global_state
 from jaxrl.core.records import Observation
-from jaxrl.core.spaces import Box, Dict, Space, as_space
+from jaxrl.core.spaces import Box, Dict, Space, as_action_space, as_space
 from jaxrl.core.spec import EnvSpec, flat_size
 from jaxrl.envs.host.batch import Batch, GymnasiumBatch, Layout, PettingZooBatch, info_mask
 from jaxrl.envs.host.workers import Workers
@@ -156,7 +156,7 @@ def _reset(env: Any) -> tuple[Any, Any]:
 
 def _spaces(observation: Any, action: Any) -> tuple[Space, Any]:
     """One agent's spaces. A mask among its observations is not an input of the networks."""
-    action, entries = as_space(action), getattr(observation, "spaces", None)
+    action, entries = as_action_space(action), getattr(observation, "spaces", None)
     if isinstance(entries, Mapping) and MASK in entries and not isinstance(action, Box):
         rest = without_mask(entries)
         observation = Dict(rest) if isinstance(rest, dict) else rest

@@ -54,6 +54,7 @@ def test_it_stays_finite_without_reward_and_at_a_wild_rate():
 
 @pytest.mark.parametrize(("name", "score"), [("CartPole-v1", 300), ("Pendulum-v1", -400)])
 def test_bare_ppo_learns_a_discrete_and_a_continuous_task(name, score):
+    pytest.importorskip("gymnax")
     env = jaxrl.make(name)
     run = jaxrl.train(jaxrl.PPO(), env, KEY, steps=150_000)
     assert jaxrl.evaluate(run.policy, env, KEY, episodes=32).returns.mean() > score

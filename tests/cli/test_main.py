@@ -16,6 +16,7 @@ from jaxrl.cli import runtime
 from jaxrl.cli.main import main
 from jaxrl.experiments.tuned import _TUNED, Tuned
 from jaxrl.training import waves
+from tests.envs.host.marks import needs_registry
 from tests.experiments.runs import MADDPG, PPO, as_flags, assert_same, fit
 
 SPREAD = "--env simple_spread --env-option N=2"
@@ -76,6 +77,7 @@ def test_train_and_then_everything_else(jaxrl_):
         assert file in jaxrl_(f"{command} {run}") and (run / file).stat().st_size
 
 
+@needs_registry
 def test_a_team_is_scored_per_agent_and_on_the_real_environment(jaxrl_):
     options = "--env-option N=2 --env-option continuous_actions=true"
     line = f"{shlex.join(as_flags(MADDPG))} --env simple_spread {options} --steps 192 --out a"

@@ -11,6 +11,7 @@ import pytest
 
 import jaxrl
 from jaxrl.cli.main import main
+from tests.envs.host.marks import needs_registry
 from tests.experiments.runs import JAXRL, fit, snapshot
 
 HELPER = "import pathlib; pathlib.Path('ran').touch()"
@@ -91,6 +92,7 @@ def test_python_m_finds_a_module_that_the_user_names(run):
     assert Path("ran").exists() and "The policy is for" in done.stderr
 
 
+@needs_registry
 def test_installed_packages_open(run):
     name_env(run, "pettingzoo:mpe2.simple_spread_v4", N=2)
     assert len(jaxrl.load_env(run).spec.agents) == 2

@@ -15,6 +15,8 @@ def test_tuned_settings_are_accepted_and_leave_enough_iterations(agent, name, wi
     assert found.steps >= 50 * made.num_envs * made.rollout_steps
     if ":" not in name and name != "simple_spread":
         pytest.importorskip("gymnax")
+    if name.startswith("pettingzoo:"):
+        pytest.importorskip("pettingzoo.env_registry")
     if not name.startswith("gymnasium:"):  # MuJoCo is no dependency
         plan(made, jaxrl.make(name, **found.env_options), found.steps)
 

@@ -6,6 +6,7 @@ import pytest
 
 import jaxrl
 from jaxrl.models.encoding import arranged
+from tests.envs.host.marks import needs_registry
 
 BOX, CHOICE = jaxrl.Box(-9, 9, (17,)), jaxrl.Discrete(2)
 
@@ -33,6 +34,7 @@ def test_the_order_of_landmarks_matters_only_if_unsorted(sort_sets):
     assert np.array_equal(agent.value(state, obs), agent.value(state, swapped)) == sort_sets
 
 
+@needs_registry
 def test_mpe2_declares_the_same_sets_as_our_simple_spread():
     theirs = jaxrl.make("pettingzoo:mpe2.simple_spread_v4", N=4)
     assert theirs.spec.sets == jaxrl.make("simple_spread", N=4).spec.sets == ((4, 4, 2), (12, 3, 2))

@@ -4,8 +4,8 @@ import jax
 import numpy as np
 
 import jaxrl
-from jaxrl.ops.moments import Moments
 from jaxrl.ops.reward_scale import RewardScale
+from jaxrl.ops.running import Moments
 
 close = partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-5)
 RNG = np.random.default_rng(0)

@@ -51,7 +51,7 @@ def test_they_plug_into_ppo():
             normalize_rewards=False,
             estimator=estimator,
         )
-        metrics = jaxrl.train(agent, jaxrl.make("CartPole-v1"), 0, steps=32).metrics
+        metrics = jaxrl.train(agent, jaxrl.make("gymnasium:CartPole-v1"), 0, steps=32).metrics
         return {name: x[0].tolist() for name, x in metrics.items()}
 
     # At lambda 0 the advantages would be the TD errors, but for the entropy.

@@ -8,6 +8,7 @@ import jaxrl
 from jaxrl.envs.simple_spread import SimpleSpread
 from jaxrl.reports import animation
 from jaxrl.reports.drawing import draw_episodes
+from tests.envs.host.marks import needs_registry
 from tests.probes import Chain
 
 
@@ -76,7 +77,9 @@ def test_only_a_rescaled_view_keeps_a_far_agent_in_sight(rescale):
     "make",
     [
         lambda: jaxrl.make("gymnasium:CartPole-v1"),
-        lambda: jaxrl.make("pettingzoo:mpe2.simple_speaker_listener_v4"),
+        pytest.param(
+            lambda: jaxrl.make("pettingzoo:mpe2.simple_speaker_listener_v4"), marks=needs_registry
+        ),
         lambda: jaxrl.envs.from_gymnasium(
             lambda: gymnasium.make("CartPole-v1", render_mode="rgb_array")
         ),

@@ -7,6 +7,7 @@ import pytest
 
 import jaxrl
 from jaxrl.storage.files import FORMAT
+from tests.envs.host.marks import needs_registry
 from tests.experiments.runs import assert_same
 from tests.fixtures.cases import CASES, STOPPED, TOTAL, actions, spread
 
@@ -24,7 +25,9 @@ def assert_acts(policy, env, then, tolerance=1e-5):
     np.testing.assert_allclose(actions(policy, env), then, atol=tolerance, rtol=1e-5)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=needs_registry) if x == "host-replay" else x for x in CASES]
+)
 @pytest.mark.parametrize("format", FORMATS)
 class TestEachCase:
     def test_its_policy_acts_as_it_did_and_saves_again(self, format, name, tmp_path):

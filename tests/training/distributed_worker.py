@@ -11,7 +11,6 @@ from jax.experimental import multihost_utils
 
 import jaxrl
 from jaxrl.storage import blocks
-from tests.probes import Quiz, small_ppo
 from tests.training.toys import Climber, Target, small_maddpg
 
 
@@ -22,9 +21,9 @@ def toys(mesh):
     return {"train": run.metrics["slope"].tolist(), "sweep": runs.metrics["slope"].tolist()}
 
 
-def replay_in_blocks():
+def replay_in_blocks(env):
     """Stop and resume a run whose replay is split over the processes, and is many blocks long."""
-    agent, env, out = small_maddpg(buffer_size=4096), Quiz(), Path("../shared-run")
+    agent, out = small_maddpg(buffer_size=4096), Path("../shared-run")
     work = {"agent": agent, "env": env, "mesh": 2, "progress": False}
     gather = mock.Mock(wraps=multihost_utils.process_allgather)
     with (
@@ -52,7 +51,9 @@ def main(address, process):
         cluster_detection_method="deactivate",
         initialization_timeout=120,
     )
-    seen, env = toys(2) | replay_in_blocks(), Quiz(answer="discrete")
+    from tests.probes import Quiz, small_ppo  # it makes a key, which starts the backend
+
+    seen, env = toys(2) | replay_in_blocks(Quiz()), Quiz(answer="discrete")
     run = jaxrl.fit(small_ppo(actor_lr=0.02), env, 0, steps=3000, out="run", mesh=2)
     seen["weights"] = np.concatenate([np.ravel(x) for x in jax.tree.leaves(run.policy)]).tolist()
     if process == 1:  # a policy needs no other process

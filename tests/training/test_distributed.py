@@ -55,7 +55,7 @@ def test_a_shared_replay_is_saved_a_block_at_a_time_and_resumed(pair):
 def test_only_the_first_process_writes(pair):
     (first, second), (seen, _) = pair
     assert not list(second.iterdir())
-    saved = jax.tree.leaves(jaxrl.load_run(first / "run").policy)
+    saved = jax.tree.leaves(jaxrl.load_policy(first / "run"))
     np.testing.assert_array_equal(np.concatenate([np.ravel(x) for x in saved]), seen["weights"])
 
 

@@ -7,6 +7,7 @@ import pytest
 import jaxrl
 from jaxrl.envs import from_gymnasium, from_pettingzoo
 from tests.envs.host import toys
+from tests.envs.host.marks import needs_registry
 from tests.envs.host.policies import untrained
 
 UNEVEN = partial(toys.Clock, (1, 9))
@@ -51,6 +52,7 @@ def test_agents_that_leave_early_earn_nothing_more():
     np.testing.assert_allclose(result.returns, 20 / 3, 1e-6)
 
 
+@needs_registry
 def test_an_idle_team_scores_the_same_in_mpe2_and_on_the_device():
     host, device = (
         jaxrl.evaluate(Idle((3,)), jaxrl.make(name, max_cycles=1), 0, episodes=episodes).returns

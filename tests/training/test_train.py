@@ -14,7 +14,7 @@ import pytest
 import jaxrl
 from jaxrl import Box, Discrete, EnvSpec, TimeStep
 from jaxrl.training.episodes import Episodes
-from tests.probes import KEY, Chain, small_ppo
+from tests.probes import KEY, Chain, small_maddpg, small_ppo
 
 AGENT, STEPS = small_ppo(), 128 * 4
 
@@ -96,8 +96,8 @@ def test_train_is_a_loop_of_step():
 
 
 def test_a_new_seed_rate_or_parameter_compiles_nothing(caplog):
-    def use(seed, rate, gravity):
-        agent, env = small_ppo(actor_lr=rate), jaxrl.make("CartPole-v1", gravity=gravity)
+    def use(seed, rate, ratio):
+        agent, env = small_ppo(actor_lr=rate), jaxrl.make("simple_spread", local_ratio=ratio)
         run = jaxrl.train(agent, env, seed, steps=STEPS)
         state = jaxrl.init(agent, env, seed, steps=STEPS * (seed + 1))
         for _ in range(seed + 1):
@@ -109,10 +109,10 @@ def test_a_new_seed_rate_or_parameter_compiles_nothing(caplog):
         return [message for message in caplog.messages if message.startswith("Compiling")]
 
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
-        first = use(0, 0.01, 9.8)
+        first = use(0, 0.01, 0.5)
         assert compilations()
         caplog.clear()
-        same, other = use(0, 0.01, 9.8), use(1, np.float32(0.02), 10)
+        same, other = use(0, 0.01, 0.5), use(1, np.float32(0.02), 1)
         assert not compilations()
     np.testing.assert_allclose(first, same, atol=1e-5)
     assert abs(first - other).max() > 1e-3
@@ -139,7 +139,7 @@ def test_32_seeds_train_under_vmap_and_keep_their_own_rows():
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_it_lowers_for_accelerators_with_no_callback(platform):
-    env = jaxrl.make("Pendulum-v1")
+    env = jaxrl.make("simple_spread", continuous_actions=True)
     traced = jax.jit(lambda key: jaxrl.train(AGENT, env, key, steps=STEPS)).trace(KEY)
     text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert "stablehlo.while" in text
@@ -173,11 +173,13 @@ def test_the_program_does_not_grow_with_agents():
     assert lines(12) < 1.1 * lines(3)
 
 
-def test_it_trains_with_64_bit_types_enabled():
+@pytest.mark.parametrize("name", ["simple_spread", "CartPole-v1", "Pendulum-v1"])
+@pytest.mark.parametrize("agent", [AGENT, small_maddpg(warmup_steps=1)], ids=["ppo", "maddpg"])
+def test_it_trains_with_64_bit_types_enabled(agent, name):
+    if name != "simple_spread":
+        pytest.importorskip("gymnax")
     with jax.enable_x64():
-        for name in "CartPole-v1", "Pendulum-v1":
-            run = jaxrl.train(AGENT, jaxrl.make(name), 0, steps=256)
-            assert not run.diverged
+        assert not jaxrl.train(agent, jaxrl.make(name), 0, steps=256).diverged
 
 
 def test_importing_starts_no_backend_and_loads_no_heavy_library():

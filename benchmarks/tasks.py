@@ -6,7 +6,7 @@ from typing import Any
 
 import jaxrl
 
-MPE = "pettingzoo:mpe2.simple_spread_v4"
+MPE = "pettingzoo:mpe/simple_spread-v4"
 CONTINUOUS = {"continuous_actions": True}
 
 
@@ -145,7 +145,8 @@ SECTIONS: dict[str, tuple[str, list[Task]]] = {
             spread("maddpg-six", "MADDPG, six agents", 200_000, "-37 at random", **SIX),
             tuned_spread("mappo-six", "MAPPO, six agents", "ppo", steps=2_000_000, **SIX),
             Task("ddpg-pendulum", "MADDPG, Pendulum-v1", "maddpg", "Pendulum-v1", 100_000),
-            Task("ddpg-cartpole", "MADDPG, CartPole-v1", "maddpg", "CartPole-v1", 100_000),
+            Task("ddpg-cartpole", "MADDPG, CartPole-v1", "maddpg", "CartPole-v1", 200_000),
+            Task("ddpg-acrobot", "MADDPG, Acrobot-v1", "maddpg", "Acrobot-v1", 200_000),
         ],
     ),
     "Wide batches": (

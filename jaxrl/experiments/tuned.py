@@ -62,7 +62,10 @@ _TUNED: dict[str, dict[str, Tuned]] = {
     },
     "maddpg": {
         "simple_spread": Tuned(_SPREAD_MADDPG, _CONTINUOUS, 1_000_000),
-        "pettingzoo:mpe2.simple_spread_v4": Tuned(_SPREAD_MADDPG, _CONTINUOUS, 300_000),
+        **{
+            f"pettingzoo:{name}": Tuned(_SPREAD_MADDPG, _CONTINUOUS, 300_000)
+            for name in ("mpe/simple_spread-v4", "mpe2.simple_spread_v4")
+        },
     },
 }
 

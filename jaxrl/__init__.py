@@ -2,5 +2,5 @@
 
 from jaxrl.core import lazy as _lazy
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __getattr__, __dir__, __all__ = _lazy.attach(__name__, __file__)

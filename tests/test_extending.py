@@ -31,6 +31,11 @@ def test_the_estimators_page_runs():
     assert run_page("estimators.md").returns.tolist() == [10, 1]
 
 
+def test_train_has_a_derivative(page):
+    difference = (page.final_loss(0.91) - page.final_loss(0.89)) / 0.02
+    assert page.slope == pytest.approx(float(difference), rel=0.05)
+
+
 def solve(agent, env):
     """The run of an agent that must find the shortest way."""
     run = jaxrl.train(agent, env, KEY, steps=10_000)

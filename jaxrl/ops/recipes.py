@@ -22,6 +22,7 @@ def entropy_gae(
     entropy: Any,
     gamma: Any = 0.99,
     lam: Any = 0.95,
+    axis: int = 0,
 ) -> tuple[Array, Array]:
     """`gae` with a longer trace wherever the policy is undecided.
 
@@ -31,9 +32,9 @@ def entropy_gae(
     A rare reward so reaches further back while the policy explores, and `lam` applies once it
     has settled. `entropy` is in nats and shaped like `rewards`.
     """
-    entropy, lam = floats(*checked(rewards, entropy=entropy, lam=lam)[1:])
+    entropy, lam = floats(*checked(rewards, entropy=entropy, lam=lam, axis=axis)[1:])
     lam = 1 - (1 - lam) * jnp.exp(-jnp.maximum(entropy, 0))
-    return gae(rewards, values, next_values, terminated, truncated, gamma=gamma, lam=lam)
+    return gae(rewards, values, next_values, terminated, truncated, gamma=gamma, lam=lam, axis=axis)
 
 
 def normalized_gae(
@@ -45,15 +46,16 @@ def normalized_gae(
     *,
     gamma: Any = 0.99,
     lam: Any = 0.95,
+    axis: int = 0,
 ) -> tuple[Array, Array]:
     """`gae` of `(1 - gamma) * rewards`, so that a value is a weighted mean reward per step.
 
     Values then stay within the rewards' range at any gamma. Give PPO `normalize_rewards=False`
     with it, or the rewards are scaled twice.
     """
-    rewards, gamma = checked(rewards, gamma=gamma)
+    rewards, gamma = checked(rewards, gamma=gamma, axis=axis)
     if not is_traced(gamma) and np.any(np.asarray(gamma) == 1):
         raise InputError("gamma must be below 1: at 1, normalised discounting erases the rewards.")
     rewards, gamma = floats(rewards, gamma)
     scaled = (1 - gamma) * rewards
-    return gae(scaled, values, next_values, terminated, truncated, gamma=gamma, lam=lam)
+    return gae(scaled, values, next_values, terminated, truncated, gamma=gamma, lam=lam, axis=axis)

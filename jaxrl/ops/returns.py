@@ -1,22 +1,20 @@
 """Advantage and return estimators.
 
-Arrays are `[time, ...]`. Termination stops the bootstrap; truncation bootstraps from
-`next_values`; both stop the trace; where both are set, termination wins. `gamma` and `lam` are
+Time is on `axis`, by default the first. Termination stops the bootstrap; truncation bootstraps
+from `next_values`; both stop the trace; where both are set, termination wins. `gamma` and `lam` are
 scalars or shaped like `rewards`. Gradients flow through every float argument.
 """
 
 import math
-from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core.checks import as_array, as_count, check_range
 from jaxrl.core.errors import InputError, check_choice
 from jaxrl.ops.recurrence import SCHEDULES, Steps, solve, solve_window
-from jaxrl.ops.trajectory import checked, floats
+from jaxrl.ops.trajectory import along_axis, checked, floats
 
 ArrayLike = Any  # JAX or NumPy arrays, or nested lists
 
@@ -30,6 +28,7 @@ def gae(
     *,
     gamma: ArrayLike = 0.99,
     lam: ArrayLike = 0.95,
+    axis: int = 0,
     schedule: str = "auto",
 ) -> tuple[Array, Array]:
     """Generalised advantage estimation (Schulman et al., 2016): `(advantages, returns)`.
@@ -42,8 +41,10 @@ def gae(
     """
     check_choice("schedule", schedule, SCHEDULES)
     flags = {"terminated": terminated, "truncated": truncated}
-    arrays = checked(rewards, values=values, next_values=next_values, **flags, gamma=gamma, lam=lam)
-    return _gae(*arrays, schedule=schedule)
+    arrays = checked(
+        rewards, values=values, next_values=next_values, **flags, gamma=gamma, lam=lam, axis=axis
+    )
+    return _gae(*arrays, axis=axis, schedule=schedule)
 
 
 def compute_gae(
@@ -53,6 +54,7 @@ def compute_gae(
     gamma: ArrayLike = 0.99,
     lam: ArrayLike = 0.95,
     *,
+    axis: int = 0,
     schedule: str = "auto",
 ) -> tuple[Array, Array]:
     """`gae` for `values` of length T+1: `(advantages, returns)`.
@@ -61,15 +63,15 @@ def compute_gae(
     needs `gae`.
     """
     check_choice("schedule", schedule, SCHEDULES)
-    rewards, dones, gamma, lam = checked(rewards, dones=dones, gamma=gamma, lam=lam)
+    rewards, dones, gamma, lam = checked(rewards, dones=dones, gamma=gamma, lam=lam, axis=axis)
     values = as_array("values", values)
-    expected = (len(rewards) + 1, *rewards.shape[1:])
+    expected = tuple(size + (i == axis % rewards.ndim) for i, size in enumerate(rewards.shape))
     if values.shape != expected:
         raise InputError(
             f"values has shape {values.shape} but rewards of shape {rewards.shape} need {expected}:"
             " T+1 rows, ending with the value of the observation after the last step."
         )
-    return _compute_gae(rewards, values, dones, gamma, lam, schedule=schedule)
+    return _compute_gae(rewards, values, dones, gamma, lam, axis=axis, schedule=schedule)
 
 
 def lambda_returns(
@@ -80,6 +82,7 @@ def lambda_returns(
     *,
     gamma: ArrayLike = 0.99,
     lam: ArrayLike = 0.95,
+    axis: int = 0,
     schedule: str = "auto",
 ) -> Array:
     """Lambda-returns (Sutton and Barto, 2018, chapter 12).
@@ -88,8 +91,8 @@ def lambda_returns(
     """
     check_choice("schedule", schedule, SCHEDULES)
     flags = {"terminated": terminated, "truncated": truncated}
-    arrays = checked(rewards, next_values=next_values, **flags, gamma=gamma, lam=lam)
-    return _lambda_returns(*arrays, schedule=schedule)
+    arrays = checked(rewards, next_values=next_values, **flags, gamma=gamma, lam=lam, axis=axis)
+    return _lambda_returns(*arrays, axis=axis, schedule=schedule)
 
 
 def discounted_returns(
@@ -99,11 +102,12 @@ def discounted_returns(
     truncated: ArrayLike,
     *,
     gamma: ArrayLike = 0.99,
+    axis: int = 0,
     schedule: str = "auto",
 ) -> Array:
     """`G[t] = rewards[t] + gamma * G[t + 1]`, bootstrapped at truncations and the last step."""
     arrays = (rewards, next_values, terminated, truncated)
-    return lambda_returns(*arrays, gamma=gamma, lam=1.0, schedule=schedule)
+    return lambda_returns(*arrays, gamma=gamma, lam=1.0, axis=axis, schedule=schedule)
 
 
 def n_step_returns(
@@ -114,11 +118,12 @@ def n_step_returns(
     *,
     n: int,
     gamma: ArrayLike = 0.99,
+    axis: int = 0,
 ) -> Array:
     """`n` discounted rewards and then a bootstrap, or fewer where the episode or the data ends."""
     flags = {"terminated": terminated, "truncated": truncated}
-    arrays = checked(rewards, next_values=next_values, **flags, gamma=gamma)
-    return _n_step_returns(*arrays, n=min(as_count("n", n), len(arrays[0])))
+    arrays = checked(rewards, next_values=next_values, **flags, gamma=gamma, axis=axis)
+    return _n_step_returns(*arrays, axis=axis, n=min(as_count("n", n), arrays[0].shape[axis]))
 
 
 def vtrace(
@@ -133,6 +138,7 @@ def vtrace(
     lam: ArrayLike = 1.0,
     max_rho: float = 1.0,
     max_c: float = 1.0,
+    axis: int = 0,
     schedule: str = "auto",
 ) -> tuple[Array, Array]:
     """V-trace (Espeholt et al., 2018): `(policy-gradient advantages, value targets)`.
@@ -146,10 +152,10 @@ def vtrace(
     check_choice("schedule", schedule, SCHEDULES)
     given = {"values": values, "next_values": next_values, "ratios": ratios}
     flags = {"terminated": terminated, "truncated": truncated}
-    arrays = checked(rewards, **given, **flags, gamma=gamma, lam=lam)
+    arrays = checked(rewards, **given, **flags, gamma=gamma, lam=lam, axis=axis)
     for name, value in ("ratios", arrays[3]), ("max_rho", max_rho), ("max_c", max_c):
         check_range(name, value, 0, math.inf)
-    return _vtrace(*arrays, max_rho, max_c, schedule=schedule)
+    return _vtrace(*arrays, max_rho, max_c, axis=axis, schedule=schedule)
 
 
 def td_target(rewards: Array, next_values: Array, terminated: Array, gamma: Any) -> Array:
@@ -162,7 +168,7 @@ def _ends(terminated: Array, truncated: Array) -> Array:
     return jnp.logical_or(terminated, truncated).at[-1].set(True)
 
 
-@partial(jax.jit, static_argnames="schedule")
+@along_axis
 def _gae(
     r: Array, v: Array, v_next: Array, terminated: Array, truncated: Any, gamma: Any, lam: Any,
     *, schedule: str,
@@ -173,14 +179,14 @@ def _gae(
     return advantages, advantages + v
 
 
-@partial(jax.jit, static_argnames="schedule")
+@along_axis
 def _compute_gae(
     r: Array, v: Array, dones: Array, gamma: Any, lam: Any, *, schedule: str
 ) -> tuple[Array, Array]:
-    return _gae(r, v[:-1], v[1:], dones, False, gamma, lam, schedule=schedule)
+    return _gae(r, v[:-1], v[1:], dones, False, gamma, lam, axis=0, schedule=schedule)
 
 
-@partial(jax.jit, static_argnames="schedule")
+@along_axis
 def _lambda_returns(
     r: Array, v_next: Array, terminated: Array, truncated: Array, gamma: Any, lam: Any,
     *, schedule: str,
@@ -191,7 +197,7 @@ def _lambda_returns(
     return solve(Steps(offset, gamma * lam, ends), schedule)
 
 
-@partial(jax.jit, static_argnames="n")
+@along_axis
 def _n_step_returns(
     r: Array, v_next: Array, terminated: Array, truncated: Array, gamma: Any, *, n: int
 ) -> Array:
@@ -201,7 +207,7 @@ def _n_step_returns(
     return solve_window(Steps(offset, gamma, ends), n, jnp.where(ends, 0, v_next))
 
 
-@partial(jax.jit, static_argnames="schedule")
+@along_axis
 def _vtrace(
     r: Array, v: Array, v_next: Array, ratios: Array, terminated: Array, truncated: Array,
     gamma: Any, lam: Any, max_rho: Any, max_c: Any, *, schedule: str,

@@ -1,5 +1,6 @@
 """Checking and typing the arrays that estimators take."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,14 +14,23 @@ _FLAGS = ("dones", "terminated", "truncated")
 _FRACTIONS = ("gamma", "lam")
 
 
-def checked(rewards: Any, **others: Any) -> list[Any]:
+def checked(rewards: Any, *, axis: int = 0, **others: Any) -> list[Any]:
     """The arguments as arrays shaped like `rewards`, in order. gamma and lam may be scalars."""
     rewards = as_array("rewards", rewards)
-    if not rewards.ndim or not len(rewards):
+    if rewards.ndim and not (_is_integer(axis) and -rewards.ndim <= axis < rewards.ndim):
         raise InputError(
-            f"rewards must be [time, ...] with at least one step; got shape {rewards.shape}."
+            f"axis must be an integer from {-rewards.ndim} to {rewards.ndim - 1}, for rewards of "
+            f"shape {rewards.shape}; got {axis!r}."
+        )
+    if not rewards.ndim or not rewards.shape[axis]:
+        raise InputError(
+            f"rewards must have a time axis with at least one step; got shape {rewards.shape}."
         )
     return [rewards, *(_like(rewards.shape, name, value) for name, value in others.items())]
+
+
+def _is_integer(value: object) -> bool:
+    return isinstance(value, (int, np.integer)) and not isinstance(value, bool)
 
 
 def _like(shape: tuple[int, ...], name: str, value: Any) -> Any:
@@ -47,3 +57,14 @@ def floats(*arrays: Any) -> list[jax.Array]:
     """The arrays in their common float type, which is at least float32."""
     dtype = jnp.result_type(jnp.float32, *arrays)
     return [jnp.asarray(x, dtype) for x in arrays]
+
+
+def along_axis[Result](estimator: Callable[..., Result]) -> Callable[..., Result]:
+    """A time-major `estimator`, compiled, for arrays whose time is on `axis=`."""
+
+    def moved(*arrays: jax.Array, axis: int, **options: object) -> Result:
+        time_major = (jnp.moveaxis(x, axis, 0) if jnp.ndim(x) else x for x in arrays)
+        return jax.tree.map(lambda x: jnp.moveaxis(x, 0, axis), estimator(*time_major, **options))
+
+    moved.__name__ = estimator.__name__  # which profiles and compilation logs show
+    return jax.jit(moved, static_argnames=("axis", "schedule", "n"))

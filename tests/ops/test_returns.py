@@ -68,6 +68,29 @@ def test_gae_equals_the_float64_sum(shape, schedule):
         close(returns, expected + data[1])
 
 
+@pytest.mark.parametrize("axis", [1, 2, -1, -3, np.int64(1)])
+def test_time_may_be_on_any_axis(axis):
+    data = trajectory((11, 2, 3))
+    gamma, ratios = np.random.default_rng(1).uniform(0.5, 1, (2, 11, 2, 3))
+    given = (*data, gamma, ratios, np.concatenate([data[1], data[2][-1:]]))
+
+    def estimates(r, v, v_next, terminated, truncated, gamma, ratios, all_values, **axis):
+        flags, more = (terminated, truncated), {"gamma": gamma, **axis}
+        return (
+            jaxrl.gae(r, v, v_next, *flags, **more),
+            jaxrl.compute_gae(r, all_values, terminated, **more),
+            jaxrl.lambda_returns(r, v_next, *flags, **more),
+            jaxrl.discounted_returns(r, v_next, *flags, **more),
+            jaxrl.n_step_returns(r, v_next, *flags, n=5, **more),
+            jaxrl.vtrace(r, v, v_next, *flags, ratios, **more),
+            jaxrl.entropy_gae(r, v, v_next, *flags, entropy=ratios, **more),
+            jaxrl.normalized_gae(r, v, v_next, *flags, **more),
+        )
+
+    moved = partial(jax.tree.map, lambda x: np.moveaxis(x, 0, axis))
+    jax.tree.map(close, estimates(*moved(given), axis=axis), moved(estimates(*given)))
+
+
 @schedules
 def test_every_estimator_takes_gamma_and_lam_for_each_step(schedule):
     data = r, v, v_next, terminated, truncated = trajectory()
@@ -247,6 +270,8 @@ def test_lists_integers_and_numeric_flags(dones):
         ({"rewards": [[1], [1, 2]]}, "rewards must be a rectangular"),
         ({"rewards": []}, "at least one step"),
         ({"next_values": None}, "next_values must hold real numbers"),
+        ({"axis": 2}, r"axis must be an integer from -2 to 1, for rewards of shape \(4, 2\)"),
+        ({"axis": 1.0}, "axis must be an integer"),
         ({"schedule": "fast"}, "schedule must be one of"),
     ],
 )

@@ -72,6 +72,8 @@ CONVOLVED = {
 }
 ONE_STEP = {"n_step": 1}
 TUTORIAL = ONE_STEP | {"gamma": 0.99, "tau": 0.005, "action_noise": 0.05, "team_reward": "sum"}
+PAPER = ONE_STEP | {"sort_sets": False, "critic": "per_agent", "team_reward": "own"}
+PAPER |= {"shared_actors": False}
 SIX = {"options": CONTINUOUS | {"N": 6}, "episodes": 200}
 
 SECTIONS: dict[str, tuple[str, list[Task]]] = {
@@ -134,6 +136,7 @@ SECTIONS: dict[str, tuple[str, list[Task]]] = {
             spread("maddpg", "MADDPG", seeds=5),
             spread("one-step", "MADDPG, one-step targets", settings=ONE_STEP, seeds=5),
             spread("unsorted", "The same, sets unsorted", settings=ONE_STEP | {"sort_sets": False}),
+            spread("paper", "MADDPG in the paper's form", settings=PAPER),
             spread("tutorial", "MADDPG, the tutorial's settings", settings=TUTORIAL),
             spread("discrete", "MADDPG, discrete", options={}),
             Task("bridge", "MADDPG, trained on mpe2", "maddpg", MPE, 150_000, options=CONTINUOUS),

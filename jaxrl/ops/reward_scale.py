@@ -17,6 +17,7 @@ from jaxrl.ops.recurrence import Steps, solve
 from jaxrl.ops.running import Moments
 
 _REACH = 10  # the standard deviations of offset that a critic is left to learn by itself
+_HEADROOM = 8  # in standard deviations of a TD error, at a discount of 1
 
 
 class RewardScale(struct.PyTreeNode):
@@ -78,7 +79,7 @@ class ValueScale(struct.PyTreeNode):
 
     Attributes:
         steps: The moments of the reward, and of 1 - discount, along the last axis.
-        errors: The moments of `reward + discount * offset - offset`.
+        errors: The moments of `reward + discount * constant - constant`.
     """
 
     steps: Moments
@@ -91,6 +92,14 @@ class ValueScale(struct.PyTreeNode):
 
     @property
     def offset(self) -> jax.Array:
+        """Above `constant`, so that a critic's outputs are negative and fall away from its data.
+
+        Where bootstrapped outputs are centred on 0, actors run to their bounds early on.
+        """
+        return self.constant + _HEADROOM * (1 - self.steps.mean[..., 1]) * self.divisor
+
+    @property
+    def constant(self) -> jax.Array:
         """The constant value whose TD errors have mean 0."""
         reward, decay = jnp.unstack(self.steps.mean, axis=-1)
         return reward / jnp.maximum(decay, 1e-3)  # undiscounted, nothing may have ended yet
@@ -107,7 +116,7 @@ class ValueScale(struct.PyTreeNode):
         """Take in a batch. `discount` weighs the next value, so it is 0 at a termination."""
         both = jnp.stack([reward, 1 - discount], -1)
         steps = self.steps.add(both, None if where is None else where[..., None], axis_name)
-        errors = reward - (1 - discount) * self.replace(steps=steps).offset[None]
+        errors = reward - (1 - discount) * self.replace(steps=steps).constant[None]
         return type(self)(steps, self.errors.add(errors, where, axis_name))
 
     def to_value(self, outputs: jax.Array) -> jax.Array:

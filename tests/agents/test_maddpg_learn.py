@@ -57,10 +57,12 @@ def expected_update(agent, params, targets):
         return getattr(STEPS.reward, agent.team_reward)(1) if team else STEPS.reward[:, i]
 
     def units(i):
-        """The constant value whose TD errors have mean 0, and their standard deviation."""
+        """The best constant value with its headroom, and its TD errors' standard deviation."""
         decay = 1 - agent.gamma * ~STEPS.terminated[:, 0]
-        offset = reward(i).mean() / decay.mean()
-        return (offset, np.std(reward(i) - decay * offset)) if agent.normalize_rewards else (0, 1)
+        constant = reward(i).mean() / decay.mean()
+        size = np.std(reward(i) - decay * constant)
+        offset = constant + 8 * (1 - decay.mean()) * size
+        return (offset, size) if agent.normalize_rewards else (0, 1)
 
     def outputs(actors, obs):
         members = [...] * N if agent.shared_actors else range(N)

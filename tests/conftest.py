@@ -11,8 +11,10 @@ os.environ["XDG_CACHE_HOME"] = _scratch.name  # keeps the command line out of th
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.path.join(_scratch.name, "compiled"))
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share one GPU
 
-# Compiling is most of the tests' time. Run with XLA_FLAGS= to test fully optimised code.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# Compiling is most of the tests' time, and jaxlib 0.11's older emitters take a third as long.
+# Run with XLA_FLAGS= to test the code that users get.
+_QUICK = "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
+os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0 {_QUICK}")
 
 
 def pytest_configure():

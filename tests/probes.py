@@ -6,6 +6,7 @@ import numpy as np
 
 import jaxrl
 from jaxrl import Box, Discrete, EnvSpec, MultiDiscrete, TimeStep
+from jaxrl.ops.parallel import AXIS
 
 KEY = jax.random.key(0)
 _SHARED = {
@@ -34,6 +35,34 @@ def small_maddpg(**changes):
     own = {"batch_size": 64, "update_every": 8, "buffer_size": 2048, "warmup_steps": 256}
     steady = {"tau": 0.1, "actor_lr": 2e-3, "output_penalty": 0.01}  # a fast actor gets stuck
     return _small(jaxrl.MADDPG, own | steady | changes)
+
+
+def small_sac(**changes):
+    """SAC at the sizes of `small_maddpg`."""
+    sizes = {"batch_size": 64, "update_every": 8, "buffer_size": 2048, "warmup_steps": 256}
+    return _small(jaxrl.SAC, sizes | {"tau": 0.1, "alpha_lr": 0.01} | changes)
+
+
+def weights_of(state):
+    """An actor-critic's parameters, by role."""
+    return {"actor": state.actor.params, "critic": state.critic.params}
+
+
+def with_weights(state, params=None, targets=None):
+    """`state` with other parameters, or other targets, for some roles."""
+    for role, own in (params or {}).items():
+        learner = getattr(state, role)
+        state = state.replace(**{role: learner.replace(model=learner.model.replace(params=own))})
+    for role, own in (targets or {}).items():
+        state = state.replace(**{role: getattr(state, role).replace(target_params=own)})
+    return state
+
+
+def on_two_shards(fn, *arrays):
+    """`fn` of `arrays[0]` and of `arrays[1]` as the shards of one run; they must agree."""
+    mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")), (AXIS,))
+    specs = {"in_specs": jax.P(AXIS), "out_specs": jax.P(), "check_vma": False}
+    return jax.jit(jax.shard_map(lambda *x: fn(*(a[0] for a in x)), mesh=mesh, **specs))(*arrays)
 
 
 def _small(kind, settings):

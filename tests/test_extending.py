@@ -1,6 +1,9 @@
 """What a researcher adds with public names only: the manual's examples run, and they learn."""
 
+import ast
+import inspect
 import re
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,15 +13,18 @@ import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl.agents.registry import AGENTS
+from jaxrl.cli.main import main
 from tests.probes import KEY, Chain, small_ppo
 
 
+def code_of(name):
+    text = (Path(__file__).parents[1] / "docs" / name).read_text("utf-8")
+    return "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+
+
 def run_page(name):
-    text, names = (
-        (Path(__file__).parents[1] / "docs" / name).read_text("utf-8"),
-        {"__name__": __name__},
-    )
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
+    exec(code_of(name), names := {"__name__": __name__})
     return SimpleNamespace(**names)
 
 
@@ -82,7 +88,7 @@ def test_an_own_torso_and_estimator_train(page):
 @pytest.mark.parametrize(
     ("torso", "message"),
     [
-        (nn.BatchNorm(use_running_average=False), "LayerNorm for BatchNorm"),
+        (nn.BatchNorm(use_running_average=False), "argument `train`"),
         (nn.DenseGeneral((2, 3)), r"one \[batch, features\] array"),
     ],
 )
@@ -103,3 +109,64 @@ def test_an_agent_learns_in_a_users_own_loop():
         rollout = jaxrl.Transition(obs, action, np.float32(action), obs, ends, ~ends, extras)
         state, _ = update(state, rollout, key, 0.0)
     assert action.mean() > 0.9
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """The command line, in a folder where the page's classes are the module `mine`."""
+    nodes = ast.parse(code_of("extending.md")).body
+    kept = [x for x in nodes if isinstance(x, (ast.Import, ast.ImportFrom, ast.ClassDef))]
+    (tmp_path / "mine.py").write_text("\n".join(map(ast.unparse, kept)))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [x for x in sys.path if x])
+
+    def run(words, status=0):
+        assert main(words.split()) == status
+        return "".join(capsys.readouterr())
+
+    yield run
+    sys.modules.pop("mine", None)
+
+
+@pytest.mark.parametrize(
+    ("agent", "flags", "grid"),
+    [
+        ("mine:DQN", "--lr 3e-3 --shards 2", "epsilon=0.1,0.3"),
+        ("mine:Curious", "--ppo.rollout-steps 16 --ppo.actor-lr 0.01", "ppo.lam=0.5,0.9"),
+    ],
+)
+def test_the_pages_agents_get_every_command(command, agent, flags, grid):
+    env = "--env mine:Corridor --env-option length=3"
+    assert "Mean return: -3.00" in command(f"train {agent} {env} {flags} --steps 8000 --out a")
+    assert "--agent my_module:MyAgent" in command(f"resume a {env}", status=1)
+    assert "Mean return: -3.00" in command(f"resume a --agent {agent} {env} --steps 9000")
+    assert "Mean return: -3.00" in command(f"evaluate a {env}")
+    assert "Wrote" in command("export a") and "Wrote" in command("report a")
+    flags = flags.removesuffix(" --shards 2")
+    table = command(f"sweep {agent} {env} {flags} --steps 2000 --seeds 1 --grid {grid} --out b")
+    assert grid.partition("=")[0] in table
+    assert len(set(jaxrl.read_history("b").metrics["loss"][:, 0, -1])) == 2
+
+
+def test_curiosity_learns_its_own_network(page):
+    loss = solve(page.Curious(ppo=small_ppo()), page.env).metrics["novelty_loss"]
+    assert loss[-1] < loss[0] / 10
+
+
+def test_a_folder_cannot_name_a_function_to_call(tmp_path):
+    config = '{"kind": "run", "format": 2, "env": {"name": "os:getcwd", "options": {}}}'
+    (tmp_path / "config.json").write_text(config)
+    with pytest.raises(jaxrl.InputError, match="code of your own"):
+        jaxrl.load_env(tmp_path)
+
+
+@pytest.mark.parametrize("agent", AGENTS.values())
+def test_our_agents_use_only_public_names(agent):
+    """Type aliases, which do nothing, aside."""
+    module = inspect.getmodule(agent)
+    for node in ast.walk(ast.parse(inspect.getsource(module))):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxrl"):
+            for name in (x.name for x in node.names):
+                assert name in jaxrl.__all__ or not callable(getattr(module, name)), name
+        if isinstance(node, ast.Attribute):
+            assert not node.attr.startswith("_") or node.attr.endswith("__")

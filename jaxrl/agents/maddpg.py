@@ -1,258 +1,143 @@
 """Multi-agent deep deterministic policy gradient (Lowe et al., 2017). With one agent it is DDPG."""
 
-from collections.abc import Callable
-from typing import Any
-
 import jax
 import jax.numpy as jnp
-import optax
-from jax import lax
 
-from jaxrl.agents.actor_critic import ActorCriticState, Role
-from jaxrl.agents.off_policy import OffPolicy
-from jaxrl.core.config import choice, number
-from jaxrl.core.errors import InputError
-from jaxrl.core.records import Metrics, Transition
+from jaxrl.agents.actor_critic import ActorCritic
+from jaxrl.agents.learner import Learner, Terms
+from jaxrl.agents.off_policy import ActorCriticState, OffPolicy
+from jaxrl.core.config import number
+from jaxrl.core.records import Transition
 from jaxrl.core.spec import EnvSpec
-from jaxrl.models.critic import ActionCritic, View
-from jaxrl.models.encoding import from_action
+from jaxrl.core.types import Metrics, Scalar
+from jaxrl.models.critics import QFunction
+from jaxrl.models.heads import CategoricalHead, DeterministicHead, EpsilonGreedyHead
 from jaxrl.models.policy import Policy
-from jaxrl.ops.cooperation import filled_in, pooled
-from jaxrl.ops.distributions import Categorical, one_hot
-from jaxrl.ops.moments import across, mean, root, weighted_by_presence
-from jaxrl.ops.replay import Replay
-from jaxrl.ops.returns import td_target
+from jaxrl.ops.distributions import Categorical, Distribution
 
-_SATURATED = 2.65  # where tanh passes 0.99
-_DROWNING = 1e4  # noise this much larger outweighs any logit, but not a mask
+SATURATED = 2.65  # where tanh passes 0.99
 
 
-class MADDPGState(ActorCriticState):
-    """Everything that MADDPG learns and keeps.
+class MADDPG(OffPolicy[ActorCriticState], ActorCritic[ActorCriticState]):
+    """Actors that see their own observations, and critics that see all observations and actions.
 
-    Attributes:
-        targets: The target networks' parameters, by role.
-        replay: The replay, unless it is in host memory.
-        spare_steps: Steps not yet learnt from, if `update_every` does not divide an iteration's.
-        started: Whether `learn` has run. Until then, `act` is uniformly random.
+    By default a cooperative team shares one critic of its mean reward and one actor's weights, and
+    targets sum three rewards. The paper has `critic="per_agent", team_reward="own",
+    shared_actors=False, n_step=1`. In any form, all agents learn from one minibatch at once.
     """
 
-    targets: dict[str, Any]
-    replay: Replay | None
-    spare_steps: jax.Array | None
-    started: jax.Array
-
-
-class MADDPG(OffPolicy):
-    """Actors that see their own observations, and critics that see all observations and actions."""
-
-    gamma: float | None = number(  # type: ignore[assignment]
-        None, "Discount factor. None: 1 - 5 / the time limit, within [0.8, 0.99].", high=1
-    )
     actor_lr: float = 2e-3
     critic_lr: float = 3e-3
     critic_hidden: tuple[int, ...] = (128, 128)
     activation: str = "relu"
     tau: float = number(0.02, "How far the targets move to the networks at each update.", high=1)
     action_noise: float = number(
-        0.2, "Exploration: its spread as a share of a Box's range, or the share of random choices."
+        0.2, "Exploration: a standard deviation as a share of a Box's range, or else epsilon."
     )
     output_penalty: float = number(1e-3, "The cost of squared outputs before tanh or softmax.")
-    critic: str | None = choice(
-        None,
-        "One critic for the team, or one for each agent. None: team if known to be cooperative.",
-        (None, "team", "per_agent"),
-    )
 
-    def init(self, key: jax.Array, spec: EnvSpec) -> MADDPGState:
-        """The state of an untrained agent."""
-        spec = self._as_seen(spec)
+    def init(self, key: jax.Array, spec: EnvSpec) -> ActorCriticState:
+        """Untrained actors and critics, each with a target. `policy` sets the head's noise."""
         actor_key, critic_key = jax.random.split(key)
-        actor = self._new_actor(actor_key, spec, squash=spec.continuous)
-        view = View.create(spec, True, self.normalize_observations, self.image_layout)
-        torso, per_agent = self._torso("critic", view.space), self._per_agent(spec)
-        critic = ActionCritic.create(critic_key, view, torso, per_agent, self.normalize_rewards)
-        if actor.network.memory_size or critic.network.memory_size:
-            raise InputError("MADDPG replays single steps, so a torso cannot have memory. Use PPO.")
-        params = {"actor": actor.params, "critic": critic.params}
-        targets, replay = jax.tree.map(jnp.copy, params), self._new_replay(spec)
-        opt_states, started = self._opt_states(params), jnp.bool_(False)
-        return MADDPGState(
-            actor, critic, opt_states, targets, replay, self._no_spare_steps(), started
+        head = DeterministicHead(log_std=jnp.float32(0)) if spec.continuous else CategoricalHead()
+        actor, critic = (
+            self.new_policy(actor_key, spec, head),
+            self.new_q_function(critic_key, spec),
+        )
+        optimizers = self.optimizers()
+        return ActorCriticState(
+            Learner.create(actor, optimizers["actor"], target=True),
+            Learner.create(critic, optimizers["critic"], target=True),
+            replay=self.new_replay(spec),
         )
 
-    def _per_agent(self, spec: EnvSpec) -> bool:
-        if self.critic is None:
-            return bool(spec.agents) and not self._pools_rewards(spec)
-        return self.critic == "per_agent"
+    def policy(self, state: ActorCriticState) -> Policy:
+        """The actors. Given a key, they add `action_noise` to a Box, or sample their softmax."""
+        actor = state.actor.model
+        if not actor.spec.continuous:
+            return actor
+        std = 2 * jnp.asarray(self.action_noise, jnp.float32)  # [-1, 1] is 2 wide
+        return actor.replace(head=DeterministicHead(jnp.log(std)))
 
-    def _may_pool_rewards(self, spec: EnvSpec) -> bool:
-        return super()._may_pool_rewards(spec) or self.critic == "team"
-
-    def check(self, spec: EnvSpec) -> None:
-        """Refuse an environment without bounds on its actions, and settings that cannot apply."""
-        super().check(spec)
-        if spec.continuous and not spec.action_box.bounded.all():
-            raise InputError(
-                f"MADDPG squashes actions into their bounds, and {spec.action_box} lacks some. "
-                "Give the action space finite bounds, or use PPO."
-            )
-        if not spec.agents:
-            self._refuse_changed("critic", "this environment has a single agent")
-        if self.critic == "team" and self.team_reward == "own":
-            raise InputError("team_reward='own' needs a critic for each agent; got critic='team'.")
-
-    def policy(self, state: MADDPGState) -> Policy:
-        """The actors, standing alone. Given a key, they sample their actions."""
-        if not state.actor.squash:
-            return state.actor
-        log_std = jnp.log(2 * jnp.asarray(self.action_noise, jnp.float32))  # [-1, 1] is 2 wide
-        return state.actor.replace(log_std=log_std)
-
-    def noise(self, state: MADDPGState, key: jax.Array, batch: tuple[int, ...]) -> jax.Array:
-        """The randomness of `act`."""
-        if state.actor.squash:
-            return state.actor.noise(key, batch)
-        # A confident actor would never try the other choices, and its critic never learn of them.
-        key, chance_key = jax.random.split(key)
-        noise = state.actor.noise(key, batch)
-        random = jax.random.bernoulli(chance_key, self.action_noise, (*noise.shape[:-1], 1))
-        return noise * jnp.where(random, _DROWNING, 1)
-
-    def act_with_noise(
-        self, state: MADDPGState, obs: Any, noise: Any
-    ) -> tuple[Any, jax.Array, Any]:
-        """`act`, given `noise` in place of a key."""
-        sample = self.policy(state).distribution(obs).perturbed(noise)
-        if state.actor.squash:  # discrete actions start out uniform by themselves
-            sample = jnp.where(state.started, sample, lax.erf(noise / 2**0.5))
-        return state, state.actor.to_action(sample), None
+    def exploration(self, state: ActorCriticState) -> Policy:
+        """`policy`, with random choices, unlike the paper: a critic learns only of those tried."""
+        policy, head = self.policy(state), EpsilonGreedyHead(self.action_noise, temperature=1.0)
+        return policy if policy.spec.continuous else policy.replace(head=head)
 
     def learn(
-        self,
-        state: MADDPGState,
-        batch: Transition,
-        key: jax.Array,
-        *,
-        progress: Any = 0.0,
-        axis_name: str | None = None,
-    ) -> tuple[MADDPGState, Metrics]:
-        """One step for the critics, then the actors, then the targets, on `[batch, ...]` steps.
+        self, state: ActorCriticState, batch: Transition, key: jax.Array, progress: Scalar = 0.0
+    ) -> tuple[ActorCriticState, Metrics]:
+        """One step for the critics, then the actors, then the targets (the paper's algorithm 1).
 
-            y = r + gamma * (1 - terminated) * Q'(s', mu'(o'))
-            critics: minimise (Q(s, a) - y)^2;  actors: maximise Q(s, mu(o))
+            y      = r + gamma * Q'(x', mu'(o'))                                (equation 6)
+            critic : minimise (Q(x, a) - y)^2
+            actor i: maximise Q(x, a_1, ..., mu_i(o_i), ..., a_N)               (equation 5)
 
-        Agent i's own critic judges a change to action i alone. `progress` anneals the rates.
-        For an n-step target, `batch.extras["discount"]` takes the place of gamma.
+        Each reads its own part of `obs`: a critic x, and actor i o_i. `batch.reward` sums up to
+        `n_step` rewards, and `batch.discount` is gamma to that power, or 0 after a termination.
+        Each loss is averaged over the batch and the critics.
+
+        Args:
+            state: As `init` makes it.
+            batch: `[batch, (agent), ...]` steps, from any replay; see `as_batch`.
+            key: For Gumbel samples and dropout.
+            progress: From 0 to 1; it anneals the learning rates.
+
+        Returns:
+            The next state, and metrics.
         """
-        batch = self._checked(state.actor, batch)
-        obs, next_obs, spec = batch.obs, batch.next_obs, state.actor.spec
-        state = state.observe(obs, axis_name)
-        seen, real = state.critic.view.encode(obs), _real(spec, obs)
-        taken = _blank(from_action(spec, batch.action), real)
-        per_agent = bool(state.critic.network.agents)
-        counted = obs.alive if per_agent else None
+        state, batch = state.prepare(self.as_batch(state, batch))  # normalised
+        obs, next_obs, optimizers = batch.obs, batch.next_obs, self.optimizers(progress)
 
-        if self._pools_rewards(spec):
-            batch = pooled(batch, self.team_reward)
-        reward, terminated, gamma = batch.reward, batch.terminated, batch.extras["discount"]
-        if per_agent:
-            gamma = gamma[:, None]
-        elif spec.agents:
-            reward, terminated = reward[:, 0], terminated[:, 0]
-        critic = state.critic.rescale(reward, gamma * ~terminated, counted, axis_name)
-        state = state.replace(critic=critic)
+        next_action = greedy_action(state.actor.target(next_obs))
+        y = batch.reward + batch.discount * state.critic.target(next_obs, next_action)
 
-        target = state.with_params(state.targets)
-        next_actions, _ = _actions(target.actor, next_obs, None)
-        next_q = target.critic.apply(target.critic.view.encode(next_obs), next_actions)
-        if per_agent and self._pools_rewards(spec):
-            next_q = filled_in(next_q, next_obs.alive)
-        y = td_target(reward, next_q, terminated, gamma)
+        def critic_loss(critic: QFunction) -> tuple[jax.Array, Terms]:
+            q = critic(obs, batch.action)
+            return (q - y) ** 2, critic.statistics(q, y, batch)
 
-        def critic_loss(params: Any) -> Any:
-            q = state.critic.replace(params=params).apply(seen, taken)
-            terms = {
-                "critic_loss": critic.normalize(q - y) ** 2,
-                "td_error_rms": (q - y) ** 2,
-                "q_mean": q,
-                "target_mean": y,
-                "reward_rms": reward**2,
-            }
-            metrics = {name: mean(term, counted) for name, term in terms.items()}
-            return weighted_by_presence((metrics["critic_loss"], metrics), counted, axis_name)
-
-        state, metrics = self._minimise("critic", critic_loss, state, progress, axis_name)
-
-        def actor_loss(params: Any) -> Any:
-            actions, outputs = _actions(state.actor.replace(params=params), obs, key)
-            if per_agent:
-                own = jnp.eye(len(spec.agents), dtype=bool)[None, :, :, None]
-                actions = jnp.where(own, actions[:, None], taken[:, None])
-            q = state.critic.normalize(state.critic.apply(seen, actions))
-            loss = weighted_by_presence(-mean(q, counted), counted, axis_name)
-            # The penalty keeps outputs where tanh and softmax still have a gradient.
-            extent = mean(outputs**2, real), mean((jnp.abs(outputs) > _SATURATED) * 1.0, real)
-            size, saturation = weighted_by_presence(extent, real, axis_name)
-            return loss + self.output_penalty * size, {"actor_loss": loss, "saturation": saturation}
-
-        state, actor_metrics = self._minimise("actor", actor_loss, state, progress, axis_name)
-        targets = optax.incremental_update(state.params, state.targets, self.tau)
-        metrics |= actor_metrics | {
-            "td_error_mean": metrics["target_mean"] - metrics["q_mean"],
-            "td_error_rms": root(metrics["td_error_rms"]),
-            "reward_rms": root(metrics["reward_rms"]),
-        }
-        return state.replace(targets=targets, started=jnp.bool_(True)), metrics
-
-    def _minimise(
-        self,
-        role: Role,
-        loss: Callable[..., Any],
-        state: MADDPGState,
-        progress: Any,
-        axis_name: Any,
-    ) -> tuple[MADDPGState, Metrics]:
-        gradient = jax.value_and_grad(loss, has_aux=True)
-        (value, metrics), grads = across(gradient(state.params[role]), axis_name)
-        search = {"value": value, "value_fn": lambda params: across(loss(params)[0], axis_name)}
-        state, norm = self._descend(role, state, grads, progress, **search)
-        return state, {**metrics, f"{role}_grad_norm": norm}
-
-
-def _actions(actor: Policy, obs: Any, key: jax.Array | None) -> tuple[jax.Array, jax.Array]:
-    """The actors' actions as a critic takes them, and the outputs that they come from.
-
-    With a key, a discrete action is a straight-through Gumbel-softmax sample (Jang et al., 2017),
-    moved part of the way to a random choice. The critic's slope at one choice can point away from
-    a better one; its mean slope along the way is the true difference.
-    """
-    outputs, _ = actor.network.apply(actor.params, actor.encode(obs))
-    distribution = actor.head(outputs, obs.mask)
-    if not isinstance(distribution, Categorical):
-        actions = distribution.mode()
-    elif key is None:
-        actions = one_hot(distribution.mode(), distribution.sizes)
-    else:
-        own_key, other_key, share_key = jax.random.split(key, 3)
-        own, other = (actor.noise(k, (len(outputs),)) for k in (own_key, other_key))
-        noisy = distribution.replace(logits=distribution.logits + own)
-        choices = noisy.mode(), distribution.perturbed(_DROWNING * other)
-        hard, random = (one_hot(choice, noisy.sizes) for choice in choices)
-        share, soft = (
-            jax.random.uniform(share_key, (*hard.shape[:-1], 1)),
-            jnp.exp(noisy.log_probs()),
+        critic, critic_metrics = state.critic.step(
+            critic_loss, optimizers["critic"], key, batch.alive, "critic"
         )
-        actions = hard + share * (random - hard) + (soft - lax.stop_gradient(soft))
-    return _blank(actions, _real(actor.spec, obs)), outputs
+
+        def actor_loss(actor: Policy) -> tuple[jax.Array, Terms]:
+            outputs = actor.forward(obs).outputs
+            action = differentiable_action(actor.from_outputs(outputs, obs.mask), key)
+            # Agent i's critic takes its fresh action, and the others' as they were replayed.
+            q = critic.model(obs, action, others=batch.action)
+            # Not in the paper, but in its code: this keeps tanh and softmax from saturating.
+            size = critic.model.mean_over_actions(outputs**2, obs)
+            saturation = critic.model.mean_over_actions(1.0 * (abs(outputs) > SATURATED), obs)
+            return -q + self.output_penalty * size, {"saturation": saturation}
+
+        actor, actor_metrics = state.actor.step(
+            actor_loss, optimizers["actor"], key, batch.alive, "actor"
+        )
+
+        actor, critic = actor.update_target(self.tau), critic.update_target(self.tau)
+        return state.replace(actor=actor, critic=critic), critic_metrics | actor_metrics
 
 
-def _blank(actions: jax.Array, real: Any) -> jax.Array:
-    return actions if real is None else jnp.where(real, actions, 0)
+def greedy_action(distribution: Distribution) -> jax.Array:
+    """mu(o) as a critic takes it: within [-1, 1], or its likeliest choice, one-hot."""
+    mode = distribution.mode()
+    return distribution.one_hot(mode) if isinstance(distribution, Categorical) else mode
 
 
-def _real(spec: EnvSpec, obs: Any) -> Any:
-    """Which entries of a batch's actions are neither padding nor an absent agent's; None if all."""
-    if obs.alive is None:
-        return None if spec.action_used is None else jnp.asarray(spec.action_used)[None]
-    return obs.alive[..., None] & (True if spec.action_used is None else spec.action_used[None])
+def differentiable_action(distribution: Distribution, key: jax.Array) -> jax.Array:
+    """mu(o), or for discrete actions a straight-through Gumbel-softmax sample (Jang et al., 2017).
+
+    Unlike in the paper, it is moved part of the way to a random choice. The critic's slope at one
+    choice can point away from a better one; its mean slope on the way is the true difference.
+    """
+    if not isinstance(distribution, Categorical):
+        return distribution.mode()
+    own_key, other_key, share_key = jax.random.split(key, 3)
+    shape, dtype = distribution.logits.shape, jnp.float32
+    noisy = distribution.replace(
+        logits=distribution.logits + jax.random.gumbel(own_key, shape, dtype)
+    )
+    hard, soft = noisy.one_hot(noisy.mode()), jnp.exp(noisy.log_probs())
+    other = noisy.one_hot(distribution.uniform(jax.random.gumbel(other_key, shape, dtype)))
+    share = jax.random.uniform(share_key, (*shape[:-1], 1), dtype)
+    return hard + share * (other - hard) + (soft - jax.lax.stop_gradient(soft))

@@ -1,34 +1,66 @@
-"""Turning an agent's `learn`, which takes one batch, into an `update` through replay."""
+"""Warm-up, replay and the ratio of updates to steps, for agents that write only `learn`."""
 
+import math
 from collections.abc import Callable
+from fractions import Fraction
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jax import lax
+from jax.typing import DTypeLike
 
-from jaxrl.agents.actor_critic import ActorCritic, ActorCriticState
-from jaxrl.agents.footprint import gradient_bytes
+from jaxrl.agents.agent import Agent
+from jaxrl.agents.learner import Learner, gradient_steps
 from jaxrl.core.checks import as_array, check_range
-from jaxrl.core.config import choice, count
+from jaxrl.core.config import choice, count, number, ratio
 from jaxrl.core.errors import InputError
-from jaxrl.core.memory import nbytes
-from jaxrl.core.records import Metrics, Transition, as_observation
+from jaxrl.core.records import Batch, Obs, Observation, Transition, as_observation
 from jaxrl.core.spaces import map_space
 from jaxrl.core.spec import EnvSpec
+from jaxrl.core.types import Metrics, Nested, Scalar
+from jaxrl.models.critics import QFunction
+from jaxrl.models.heads import masked_choices
 from jaxrl.models.policy import Policy
-from jaxrl.ops.replay import Replay, layout
+from jaxrl.ops.parallel import psum
+from jaxrl.ops.replay import ReplayBuffer
 from jaxrl.ops.rows import scan
 
 
-class OffPolicy(ActorCritic):
-    """An agent that learns from replayed steps. Its state has a `replay` and `spare_steps`."""
+class OffPolicyState(struct.PyTreeNode):
+    """Base of an `OffPolicy` agent's state. `init` sets `replay=self.new_replay(spec)`."""
 
-    num_envs: int = 32
-    rollout_steps: int = 50
+    replay: ReplayBuffer | None = struct.field(kw_only=True)
+
+
+class ActorCriticState(OffPolicyState):
+    """The state of an off-policy agent with a policy and a Q-function."""
+
+    actor: Learner[Policy]
+    critic: Learner[QFunction]
+
+    def prepare(self, batch: Batch) -> tuple[Self, Batch]:
+        """This state with `batch` in its running statistics, and `batch` as its critic takes it."""
+        actor = self.actor.update_statistics(batch.obs)
+        critic, batch = self.critic.model.prepare(batch)
+        return self.replace(actor=actor, critic=self.critic.replace(model=critic)), batch
+
+
+class OffPolicy[State: OffPolicyState](Agent[State]):
+    """Base of agents that learn from replayed steps. They write `init`, `learn` and `policy`.
+
+    Actions are uniformly random until the first gradient step, and then those of `exploration`.
+    """
+
+    num_envs: int = count(32, "Parallel environments.")
+    rollout_steps: int = count(50, "Steps of each environment in an iteration.")
+    gamma: float | None = number(
+        None, "Discount factor. None: 1 - 5 / the time limit, within [0.8, 0.99].", high=1
+    )
     batch_size: int = count(256, "Steps in each gradient step's batch.")
-    update_every: int = count(16, "Environment steps for each gradient step.")
+    update_every: float = ratio(16, "Environment steps for each gradient step; 0.5 is two a step.")
     n_step: int = count(3, "The most rewards in a target, before it bootstraps.")
     buffer_size: int = count(500_000, "Steps that the replay holds, rounded up to whole rollouts.")
     warmup_steps: int = count(5_000, "Steps of random actions before learning starts.", minimum=0)
@@ -48,10 +80,30 @@ class OffPolicy(ActorCritic):
                 "learning would never start. Lower it, or raise buffer_size."
             )
 
+    def learn(
+        self, state: State, batch: Batch, key: jax.Array, progress: Scalar = 0.0
+    ) -> tuple[State, Metrics]:
+        """One gradient step.
+
+        Args:
+            state: The agent's, without its replay.
+            batch: `[batch_size, (agent), ...]` steps.
+            key: New in each step.
+            progress: 0 at a run's first iteration and 1 at its last.
+
+        Returns:
+            The next state, and metrics, which are averaged over an iteration.
+        """
+        raise NotImplementedError
+
     @property
     def slots(self) -> int:
-        """The steps of each copy that the replay holds."""
+        """The steps of each environment that the replay holds."""
         return -(-self.buffer_size // (self.num_envs * self.rollout_steps)) * self.rollout_steps
+
+    @property
+    def batch_rows(self) -> int:
+        return self.batch_size
 
     def discount(self, spec: EnvSpec) -> float:
         """`gamma`, or else a horizon of a fifth of the time limit: more only adds variance."""
@@ -59,141 +111,137 @@ class OffPolicy(ActorCritic):
             return self.gamma
         return 0.99 if spec.time_limit is None else min(max(1 - 5 / spec.time_limit, 0.8), 0.99)
 
-    def footprint(self, state: ActorCriticState) -> dict[str, tuple[int, str]]:
-        """The bytes that learning needs beside the networks and rollout, and how to save them."""
-        step = nbytes(layout(state.actor.spec))
-        name, advice = "replay", "Lower buffer_size, or keep it in host memory with replay='host'."
-        if self.replay == "host":
-            name, advice = "host replay", "Lower buffer_size."
-        return {
-            name: (self.slots * self.num_envs * step, advice),
-            "batch": (self.batch_size * (step + gradient_bytes(state)), "Lower batch_size."),
-        }
+    def new_replay(self, spec: EnvSpec) -> ReplayBuffer | None:
+        """The state's `replay`. It is None if the training loop keeps one in host memory."""
+        on_device = self.replay == "device"
+        return ReplayBuffer.create(spec, self.slots, self.num_envs) if on_device else None
 
-    def learn(
-        self, state: Any, batch: Transition, key: jax.Array, *, progress: Any, axis_name: Any
-    ) -> tuple[Any, Metrics]:
-        """One gradient step on `[batch, ...]` steps."""
-        raise NotImplementedError
+    def noise(self, state: State, key: jax.Array, batch: tuple[int, ...]) -> Nested:
+        spec = self.policy(state).spec
+        shape = (*batch, *spec.team_shape, spec.action_size)
+        uniform = jax.random.uniform(jax.random.fold_in(key, 1), shape, jnp.float32, -1, 1)
+        return super().noise(state, key, batch), uniform
+
+    def act_with_noise(self, state: State, obs: Obs, noise: Any) -> tuple[State, jax.Array, Any]:
+        (noise, sample), policy = noise, self.policy(state)
+        state, action, extras = super().act_with_noise(state, obs, noise)
+        if not policy.spec.continuous:
+            sample = masked_choices(sample, policy.spec, as_observation(obs).mask).mode()
+        return state, jnp.where(gradient_steps(state) > 0, action, policy.to_action(sample)), extras
 
     def update(
-        self,
-        state: Any,
-        rollout: Transition,
-        key: jax.Array,
-        progress: Any,
-        *,
-        axis_name: str | None = None,
-    ) -> tuple[Any, Metrics]:
+        self, state: State, rollout: Transition, key: jax.Array, progress: Scalar
+    ) -> tuple[State, Metrics]:
         """Add a `[time, env, ...]` rollout to the replay, and `learn` from samples of that."""
         if state.replay is None:
-            raise InputError("With replay='host', use train or fit, or call learn with a batch.")
-        replay = state.replay.add(rollout)
-        shards = 1 if axis_name is None else lax.axis_size(axis_name)
-        rows, keys = self.draw(key, replay.filled * rollout.reward.shape[1], shards)
-        gamma = self.discount(state.actor.spec)
+            raise InputError(
+                "With replay='host' there is no `update`. Give this agent itself to train or fit, "
+                "or call learn with a batch."
+            )
+        replay, due = self.updates_due(state.replay.add(rollout))
+        rows, keys = self.draw(key, replay.filled * rollout.reward.shape[1])
+        gamma = self.discount(self.policy(state).spec)
         fetch = partial(replay.take, like=rollout, n=self.n_step, gamma=gamma)
-        state, due = self.updates_due(state.replace(replay=None), replay.filled)
-        state, metrics = self.learn_each(state, fetch, rows, keys, progress, due, axis_name)
-        return state.replace(replay=replay), metrics
-
-    def updates_due(self, state: Any, filled: int | jax.Array) -> tuple[Any, jax.Array]:
-        """The state with an iteration's steps counted, and the gradient steps that they earn."""
-        steps, due = self.num_envs * self.rollout_steps, jnp.int32(self._most_updates)
-        if state.spare_steps is not None:
-            due, spare = jnp.divmod(state.spare_steps + steps, self.update_every)
-            state = state.replace(spare_steps=spare)
-        return state, jnp.where(filled >= -(-self.warmup_steps // self.num_envs), due, 0)
+        learnt, metrics = self.learn_each(
+            state.replace(replay=None), fetch, rows, keys, progress, due
+        )
+        return learnt.replace(replay=replay), metrics | self.logged(state, progress)
 
     @property
-    def _most_updates(self) -> int:
-        return -(-self.num_envs * self.rollout_steps // self.update_every)
+    def _updates(self) -> Fraction:
+        """The gradient steps that an iteration earns."""
+        every = Fraction(self.update_every).limit_denominator(1000)
+        return self.num_envs * self.rollout_steps / every
 
-    def _no_spare_steps(self) -> jax.Array | None:
-        return jnp.int32(0) if self.num_envs * self.rollout_steps % self.update_every else None
+    def updates_due(self, replay: ReplayBuffer) -> tuple[ReplayBuffer, jax.Array]:
+        """`replay` with an iteration's steps counted, and the gradient steps that they earn."""
+        due, parts = jnp.int32(math.ceil(self._updates)), self._updates.denominator
+        if replay.credit is not None and parts > 1:
+            extra, credit = jnp.divmod(replay.credit + self._updates.numerator % parts, parts)
+            due, replay = due - 1 + extra, replay.replace(credit=credit)
+        return replay, jnp.where(replay.filled >= -(-self.warmup_steps // self.num_envs), due, 0)
 
-    def draw(self, key: jax.Array, stored: Any, shards: int = 1) -> tuple[jax.Array, jax.Array]:
+    def draw(self, key: jax.Array, stored: int | jax.Array) -> tuple[jax.Array, jax.Array]:
         """For each of an iteration's gradient steps, a batch of rows below `stored` and a key."""
         if self.slots * self.num_envs >= 2**31:
             raise InputError(f"buffer_size must be below 2**31; got {self.buffer_size:,}.")
         rows_key, key = jax.random.split(key)
-        shape = self._most_updates, self.batch_size // shards
+        shape = math.ceil(self._updates), self.batch_size // psum(1)  # each shard draws its share
         return jax.random.randint(rows_key, shape, 0, stored), jax.random.split(key, shape[0])
 
-    def learn_each(
+    def learn_each[Source](
         self,
-        state: Any,
-        fetch: Callable[[Any], Transition],
-        sources: Any,
+        state: State,
+        fetch: Callable[[Source], Batch],
+        sources: Source,
         keys: jax.Array,
-        progress: Any,
+        progress: Scalar,
         due: jax.Array,
-        axis_name: str | None = None,
-    ) -> tuple[Any, Metrics]:
+    ) -> tuple[State, Metrics]:
         """`learn` from what `fetch` makes of the first `due` sources; the metrics' means, or 0."""
 
         @jax.jit
-        def learn(state: Any, source: Any, key: jax.Array) -> tuple[Any, Metrics]:
-            return self.learn(state, fetch(source), key, progress=progress, axis_name=axis_name)
+        def learn(state: State, source: Source, key: jax.Array) -> tuple[State, Metrics]:
+            return self.learn(state, fetch(source), key, progress)
 
-        def step(state: Any, drawn: Any) -> tuple[Any, Metrics]:
-            index, *arguments = drawn
-            if state.spare_steps is None:  # then all are due, or none
-                return learn(state, *arguments)
-            return _only_if(index < due, lambda state: learn(state, *arguments), state)
+        def step(state: State, drawn: tuple[jax.Array, Source, jax.Array]) -> tuple[State, Metrics]:
+            index, source, key = drawn
+            if self._updates.denominator == 1:  # then all are due, or none
+                return learn(state, source, key)
+            return _only_if(index < due, lambda state: learn(state, source, key), state)
 
-        def all_steps(state: Any) -> tuple[Any, Metrics]:
+        def all_steps(state: State) -> tuple[State, Metrics]:
             state, rows = scan(step, state, (jnp.arange(len(keys)), sources, keys))
             updates = jnp.clip(due, 1, len(keys)).astype(jnp.float32)
-            return state, {name: x.sum(0) / updates for name, x in rows.items()} | {
-                "updates": updates
-            }
+            means = {name: x.sum(0) / updates for name, x in rows.items()}
+            return state, means | {"updates": updates}
 
-        state, metrics = _only_if(due > 0, all_steps, state)
-        return state, {**metrics, **self._rates(progress)}
+        return _only_if(due > 0, all_steps, state)
 
-    def _new_replay(self, spec: EnvSpec) -> Replay | None:
-        return Replay.create(spec, self.slots, self.num_envs) if self.replay == "device" else None
+    def as_batch(self, state: State, steps: Transition) -> Batch:
+        """`[batch, ...]` steps from anyone's replay, checked, as a `Batch`.
 
-    def _checked(self, actor: Policy, batch: Transition) -> Transition:
-        """A batch from anyone's replay, as JAX arrays of the right shapes."""
-        if not isinstance(batch, Transition):
-            raise InputError(f"batch must be a jaxrl.Transition; got {type(batch).__name__}.")
-        spec = actor.spec
+        Their discount is `gamma`, or for n-step targets `steps.extras["discount"]`, `[batch]`.
+        """
+        if isinstance(steps, Batch):
+            return steps
+        if not isinstance(steps, Transition):
+            raise InputError(f"batch must be a jaxrl.Transition; got {type(steps).__name__}.")
+        policy = self.policy(state)
+        spec = policy.spec
 
-        def observation(obs: Any) -> Any:
-            obs = as_observation(obs)
-            value = map_space(
-                lambda _, x: jnp.asarray(as_array("obs", x)), spec.observation, obs.value
-            )
+        def observation(given: Obs) -> Observation:
+            obs, space = as_observation(given), spec.observation
+            value = map_space(lambda _, x: jnp.asarray(as_array("obs", x)), space, obs.value)
             return obs.replace(value=value)
 
-        obs, next_obs = observation(batch.obs), observation(batch.next_obs)
-        size = actor.batch_shape(obs)
-        if len(size) != 1 or actor.batch_shape(next_obs) != size:
+        obs, next_obs = observation(steps.obs), observation(steps.next_obs)
+        size = policy.batch_shape(obs)
+        if len(size) != 1 or policy.batch_shape(next_obs) != size:
             raise InputError(
                 "batch.obs and batch.next_obs must have one batch axis, the same; "
-                f"got {size} and {actor.batch_shape(next_obs)}."
+                f"got {size} and {policy.batch_shape(next_obs)}."
             )
 
-        def part(name: str, dtype: Any, *own: int) -> jax.Array:
-            x, shape = as_array(name, getattr(batch, name)), (*size, *spec.team_shape, *own)
+        def part(name: str, dtype: DTypeLike, *own: int) -> jax.Array:
+            x, shape = as_array(name, getattr(steps, name)), (*size, *spec.team_shape, *own)
             if x.shape != shape:
                 raise InputError(f"batch.{name} must have shape {shape}; got {x.shape}.")
             return jnp.asarray(x, dtype)
 
-        action, reward = (
-            part("action", spec.action.dtype, *spec.action.shape),
-            part("reward", jnp.float32),
-        )
-        discount = jnp.full(size, self.discount(spec), jnp.float32)
-        if isinstance(batch.extras, dict) and "discount" in batch.extras:
-            discount = as_array("discount", batch.extras["discount"]).astype(jnp.float32)
-            check_range("discount", discount, 0, 1)
-            if discount.shape != size:
-                raise InputError(f"discount must have shape {size}; got {discount.shape}.")
-        terminated = part("terminated", bool)  # a truncation bootstraps like any other step
-        return Transition(obs, action, reward, next_obs, terminated, False, {"discount": discount})
+        action = part("action", spec.action.dtype, *spec.action.shape)
+        reward, terminated = part("reward", jnp.float32), part("terminated", bool)
+        gamma = jnp.full(size, self.discount(spec), jnp.float32)
+        if isinstance(steps.extras, dict) and "discount" in steps.extras:
+            gamma = as_array("discount", steps.extras["discount"]).astype(jnp.float32)
+            check_range("discount", gamma, 0, 1)
+            if gamma.shape != size:
+                raise InputError(f"discount must have shape {size}; got {gamma.shape}.")
+        # Nothing reads the observation after a termination, so it may be NaN.
+        over = terminated.reshape(*size, -1).all(1)
+        value = jax.tree.map(partial(jax.vmap(jnp.where), over), obs.value, next_obs.value)
+        steps = Transition(obs, action, reward, next_obs.replace(value=value), terminated, False)
+        return Batch.of(steps, gamma)
 
 
 def _only_if[State](

@@ -2,13 +2,17 @@
 
 import argparse
 import ast
+import copy
 import dataclasses
 import re
 from collections.abc import Callable
 from typing import Any
 
+from jaxrl.core.config import Config, settings_of
 from jaxrl.core.errors import InputError, nearest
 
+type Field = dataclasses.Field[Any]
+SETTING = "setting:"  # keeps an agent's settings apart from a command's arguments
 _WORDS = {"true": True, "false": False, "none": None}
 _THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+")
 
@@ -49,16 +53,21 @@ def assignment(text: str) -> tuple[str, str]:
     return name.strip().replace("-", "_"), rest
 
 
-def plain_fields(agent: Any) -> dict[str, dataclasses.Field[Any]]:
-    """The fields of the class `agent` that hold no code."""
-    return {f.name: f for f in dataclasses.fields(agent) if f.metadata.get("kind") != "code"}
+def plain_fields(agent: type) -> dict[str, Field]:
+    """The fields of the class `agent` that hold no code, each with its default in that class."""
+    fields = {}
+    for name, (field, default) in settings_of(agent).items() if issubclass(agent, Config) else ():
+        if field.metadata.get("kind") != "code" and not callable(default):
+            fields[name] = copy.copy(field)
+            fields[name].name, fields[name].default = name, default
+    return fields
 
 
-def add_fields(parser: argparse.ArgumentParser, agent: Any) -> None:
+def add_fields(parser: argparse.ArgumentParser, agent: type) -> None:
     """A flag for each plain field. One that is not typed stays out of the parsed arguments."""
     group = parser.add_argument_group(f"{agent.__name__} settings")
     for name, field in plain_fields(agent).items():
-        kind, choices = field.metadata["kind"], field.metadata.get("choices", ())
+        kind, choices = field.metadata.get("kind"), field.metadata.get("choices", ())
         form: dict[str, Any] = {"type": _reader(field), "metavar": "N" if kind == "count" else "X"}
         if _is_switch(field):
             form = {"action": argparse.BooleanOptionalAction}
@@ -66,13 +75,27 @@ def add_fields(parser: argparse.ArgumentParser, agent: Any) -> None:
             form["metavar"] = "{" + ",".join(map(spelling, choices)) + "}"
         elif kind == "sizes":
             form["metavar"] = "N,N"
-        about = f"{field.metadata['help']} Default: {spelling(field.default)}."
-        group.add_argument(
-            flag(name), default=argparse.SUPPRESS, help=about.replace("%", "%%"), **form
+        form["required"] = field.default is field.default_factory is dataclasses.MISSING
+        default = (
+            "" if field.default is dataclasses.MISSING else f" Default: {spelling(field.default)}."
         )
+        about = (field.metadata.get("help", "") + default).replace("%", "%%")
+        try:
+            group.add_argument(
+                flag(name), dest=SETTING + name, default=argparse.SUPPRESS, help=about, **form
+            )
+        except argparse.ArgumentError:
+            raise InputError(
+                f"{flag(name)} is a flag of the command. Rename that setting."
+            ) from None
 
 
-def grid(agent: Any, assignments: list[tuple[str, str]]) -> dict[str, list[Any]]:
+def typed_fields(args: argparse.Namespace) -> dict[str, Any]:
+    """The settings that the flags of `add_fields` gave."""
+    return {n.removeprefix(SETTING): x for n, x in vars(args).items() if n.startswith(SETTING)}
+
+
+def grid(agent: type, assignments: list[tuple[str, str]]) -> dict[str, list[Any]]:
     """The values of each `--grid NAME=A,B`."""
     fields, axes = plain_fields(agent), {}
     for name, text in assignments:
@@ -107,26 +130,26 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def spelling(setting: Any) -> str:
+def spelling(setting: object) -> str:
     """A setting as it would be typed."""
     if isinstance(setting, tuple):
         return ",".join(map(str, setting)) or "[]"
     return str(setting).lower() if setting is None or isinstance(setting, bool) else str(setting)
 
 
-def as_typed(field: dataclasses.Field[Any], setting: Any) -> str:
+def as_typed(field: Field, setting: object) -> str:
     """The words that give `field` this setting."""
     if _is_switch(field):
         return flag(field.name if setting else f"no_{field.name}")
     return f"{flag(field.name)} {spelling(setting)}"
 
 
-def _is_switch(field: dataclasses.Field[Any]) -> bool:
+def _is_switch(field: Field) -> bool:
     return set(field.metadata.get("choices", ())) == {True, False}
 
 
-def _reader(field: dataclasses.Field[Any]) -> Callable[[str], Any]:
+def _reader(field: Field) -> Callable[[str], Any]:
     if choices := field.metadata.get("choices"):
         spelt = {spelling(choice): choice for choice in choices}  # "none" can be a name
         return lambda text: spelt.get(text.strip().lower(), value(text))
-    return {"count": count, "sizes": widths}.get(field.metadata["kind"], number)
+    return {"count": count, "sizes": widths}.get(field.metadata.get("kind", ""), number)

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 import jaxrl
-from jaxrl.cli import flags, runtime
+from jaxrl.cli import flags, runtime, work
 from jaxrl.cli.scoring import score
 from jaxrl.core.errors import InputError
 
@@ -44,9 +44,14 @@ def export(parser: argparse.ArgumentParser, words: list[str]) -> None:
     parser.add_argument("--out", metavar="FILE", help="Default: policy.jaxexport, in that folder.")
     parser.add_argument("--sample", action="store_true", help="Take keys, and sample actions.")
     parser.add_argument("--masked", action="store_true", help="Take a mask of allowed actions.")
+    work.add_own_code(parser)
     args = parser.parse_args(words)
     out = args.out or Path(args.path) / "policy.jaxexport"
-    policy = jaxrl.load_policy(args.path)
+    if args.agent is None and (args.env or args.env_option):
+        raise InputError(
+            "An export needs --env only beside --agent, to open a run of your own code."
+        )
+    policy = _players(args)[0] if args.agent else jaxrl.load_policy(args.path)
     exported = jaxrl.export_policy(out, policy, greedy=not args.sample, masked=args.masked)
     print(f"Wrote {out}, for {', '.join(exported.platforms)} and any batch size")
 
@@ -81,8 +86,7 @@ def bench(parser: argparse.ArgumentParser, words: list[str]) -> None:
 def _add_play(parser: argparse.ArgumentParser, episodes: int, max_steps: int | None) -> None:
     add = parser.add_argument
     add("path", help=_SAVED)
-    add("--env", metavar="NAME", help="Another environment with the same spaces.")
-    flags.add_env_options(parser)
+    work.add_own_code(parser)
     add("--episodes", type=flags.count, default=episodes, metavar="N", help=f"Default: {episodes}.")
     limit = f"Where to cut an episode short. Default: {max_steps or 'only if it is endless'}."
     add("--max-steps", type=flags.count, default=max_steps, metavar="N", help=limit)
@@ -91,10 +95,14 @@ def _add_play(parser: argparse.ArgumentParser, episodes: int, max_steps: int | N
 
 def _players(args: argparse.Namespace) -> tuple[Any, Any]:
     runtime.use_cache()
-    policy, options = jaxrl.load_policy(args.path), flags.env_options(args)
-    if args.env is None:
+    policy, options = None if args.agent else jaxrl.load_policy(args.path), flags.env_options(args)
+    if args.env is not None:
+        env = work.make_env(args.env, options)
+    else:
         try:
-            return policy, jaxrl.load_env(args.path, **options)
+            env = jaxrl.load_env(args.path, **options)
         except InputError as error:
             raise InputError(f"{error} The flag for an environment is --env.") from None
-    return policy, jaxrl.make(args.env, **options)
+    if args.agent:  # its torso or its head may be code that only the agent has
+        policy = jaxrl.load_run(args.path, agent=args.agent, env=env).policy
+    return policy, env

@@ -6,9 +6,6 @@ import math
 import os
 import signal
 import socket
-import sys
-import threading
-import time
 from collections.abc import Iterator
 
 import jax
@@ -18,9 +15,9 @@ from jaxrl.cli.cache import use_cache
 from jaxrl.core.errors import InputError
 from jaxrl.core.memory import cgroup_settings
 from jaxrl.envs.registry import HOST_PREFIXES
+from jaxrl.experiments.processes import largest
 
 _WAIT_MS = 300_000
-_GRACE_SECONDS = 2  # for closing environments after SIGTERM
 
 
 def add_cluster_flags(parser: argparse.ArgumentParser) -> None:
@@ -99,31 +96,9 @@ def _share_gpus(process: int, processes: int) -> None:
             jax.config.update(setting, str(views[:process].count(seen)))
 
 
-@contextlib.contextmanager
-def exit_on_sigterm() -> Iterator[None]:
-    """Turn SIGTERM into exit status 143, even while compiled code or another process is awaited."""
-    status, first = 128 + signal.SIGTERM, jax.process_index() == 0
-    reader, writer = socket.socketpair()
-    writer.setblocking(False)
-
-    def watch() -> None:
-        with reader:
-            while number := reader.recv(1):
-                if number[0] == signal.SIGTERM:
-                    # Process 0 outlives the others, which would abort on losing it.
-                    time.sleep(_GRACE_SECONDS + first)
-                    os._exit(status)
-
-    usual = signal.signal(signal.SIGTERM, lambda *_: sys.exit(status))
-    # Python runs a handler only between its own instructions, but writes to this socket at once.
-    wakeup = signal.set_wakeup_fd(writer.fileno())
-    threading.Thread(target=watch, daemon=True).start()
-    try:
-        yield
-    finally:
-        signal.set_wakeup_fd(wakeup)
-        signal.signal(signal.SIGTERM, usual)
-        writer.close()
+def exit_status(received: list[int]) -> int:
+    """That of a command which a signal to any of its processes has stopped."""
+    return 128 + largest(max(received, default=0))[0]
 
 
 @contextlib.contextmanager

@@ -37,9 +37,9 @@ def score(
     returns = np.asarray(result.returns, float)
     label = "Mean return per agent" if env.spec.agents else "Mean return"
     error = returns.std(ddof=1) / len(returns) ** 0.5 if len(returns) > 1 else None
-    spread = "" if error is None else f" (standard error {error:,.2f})"
+    margin = "" if error is None else f" (standard error {error:,.2f})"
     manner = "greedy" if greedy else "sampled"
-    text = f"{label}: {returns.mean():,.2f}{spread} over {len(returns):,} {manner} episodes"
+    text = f"{label}: {returns.mean():,.2f}{margin} over {len(returns):,} {manner} episodes"
     if not (cut := np.asarray(result.lengths)[~np.asarray(result.finished)]).size:
         return f"{text}."
     where = " to ".join(f"{length:,}" for length in sorted({cut.min(), cut.max()}))

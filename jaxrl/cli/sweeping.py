@@ -1,9 +1,9 @@
 """`jaxrl sweep`."""
 
 import argparse
-import shlex
 import time
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import numpy as np
@@ -11,12 +11,12 @@ import numpy as np
 import jaxrl
 from jaxrl.cli import flags, runtime, work
 from jaxrl.core.errors import InputError, JaxrlError
-from jaxrl.training.sweep import Sweep
+from jaxrl.training.sweep_result import Sweep
 
 
-def sweep(parser: argparse.ArgumentParser, words: list[str]) -> None:
+def sweep(parser: argparse.ArgumentParser, words: list[str]) -> int:
     """Train seeds times a grid, and print each setting's score."""
-    for own in work.agent_parsers(parser):
+    for own in work.agent_parsers(parser, words):
         add = own.add_argument
         add("--seeds", type=flags.count, default=8, metavar="N", help="Per setting. Default: 8.")
         add(
@@ -30,27 +30,31 @@ def sweep(parser: argparse.ArgumentParser, words: list[str]) -> None:
         )
         most = "The most runs in memory at once. Default: all."
         add("--max-parallel", type=flags.count, metavar="N", help=most)
+        every = "Default: 60, or more if checkpoints are slow."
+        add("--checkpoint-every", type=float, metavar="SECONDS", help=every)
     args = parser.parse_args(words)
-    grid = flags.grid(work.AGENTS[args.agent], args.grid)
-    for name in grid.keys() & vars(args).keys():
+    grid = flags.grid(work.agent_class(args.agent), args.grid)
+    for name in grid.keys() & flags.typed_fields(args).keys():
         raise InputError(f"{flags.flag(name)} would do nothing, since --grid sets {name} too.")
     runtime.start(args, args.env)
     agent, env, steps = work.chosen(args, grid)
     out = work.folder(args)
     work.say(f"Sweeping {type(agent).__name__} on {args.env}, {_devices()}, in {out}")
     size = {"steps": steps, "seeds": args.seeds, "max_parallel": args.max_parallel}
-    follow(lambda: jaxrl.fit_sweep(agent, env, args.seed, grid=grid, out=out, **size), out)
+    go = partial(jaxrl.fit_sweep, agent, env, args.seed, grid=grid, out=out, **size)
+    return follow(
+        partial(go, checkpoint_every=args.checkpoint_every), work.resume_command(args, out)
+    )
 
 
-def follow(go: Callable[[], Sweep], out: str) -> None:
+def follow(go: Callable[..., Sweep], resume: str) -> int:
     """Train a sweep's runs until the end or a signal, and print each setting's score."""
     began = time.perf_counter()
-    try:
-        with runtime.exit_on_sigterm():
-            runs = go()
-    except (KeyboardInterrupt, SystemExit):
-        work.say(f"Finished runs are kept. Go on with: jaxrl resume {shlex.quote(out)}")
-        raise
+    with runtime.signals() as received:
+        runs = go(stop=lambda: bool(received))
+    if not runs.finished:
+        work.say(f"Stopped. Go on with: {resume}")
+        return runtime.exit_status(received)
     total, seconds = np.nanmax(runs.metrics["steps"], -1).sum(), time.perf_counter() - began
     work.say(str(runs.summary()))
     work.say(
@@ -59,6 +63,7 @@ def follow(go: Callable[[], Sweep], out: str) -> None:
     )
     if runs.diverged.all():
         raise JaxrlError("Every run diverged.")
+    return 0
 
 
 def _devices() -> str:

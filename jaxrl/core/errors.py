@@ -2,7 +2,6 @@
 
 import difflib
 from collections.abc import Collection
-from typing import Any
 
 
 class JaxrlError(Exception):
@@ -22,7 +21,7 @@ def nearest(name: str, known: Collection[str]) -> str:
     return f"Choose from: {', '.join(known)}." if known else "There are none to choose from."
 
 
-def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
     """Refuse a `value` that is not among `choices`."""
     if getattr(value, "ndim", 0) or value not in tuple(choices):
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")

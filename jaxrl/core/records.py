@@ -1,11 +1,12 @@
 """The records that environments, collectors and agents exchange."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self, TypeGuard
 
 import jax
 from flax import struct
 
-Metrics = dict[str, jax.Array]
+from jaxrl.core.types import Array, Nested
 
 
 class Observation(struct.PyTreeNode):
@@ -24,7 +25,11 @@ class Observation(struct.PyTreeNode):
     alive: Any = None
 
 
-def as_observation(obs: Any) -> Observation:
+type Obs = Observation | Nested
+"""An observation, with or without more attached."""
+
+
+def as_observation(obs: Obs) -> Observation:
     """`obs` as an `Observation`, whether or not it came as one."""
     return obs if isinstance(obs, Observation) else Observation(obs)
 
@@ -54,6 +59,25 @@ class Transition(struct.PyTreeNode):
     extras: Any = None
 
 
+class Batch(Transition):
+    """Steps to learn from, `[batch, (agent), ...]`. The observations are `Observation`s.
+
+    Attributes:
+        discount: The weight of the value of `next_obs`: gamma to the power of the rewards summed
+            in `reward`, or 0 after a termination.
+        alive: Which agents were present, or None if all were.
+    """
+
+    discount: Any = None
+    alive: Any = None
+
+    @classmethod
+    def of(cls, steps: Transition, gamma: Array) -> Self:
+        """`steps`, whose next values have the weights `gamma`, `[batch]`, unless they terminate."""
+        gamma = gamma.reshape(gamma.shape + (1,) * (steps.reward.ndim - gamma.ndim))
+        return cls(**vars(steps), discount=gamma * ~steps.terminated, alive=steps.obs.alive)
+
+
 class PerEnv(struct.PyTreeNode):
     """Marks the part of a state that belongs to single environments, along `axis`.
 
@@ -64,6 +88,21 @@ class PerEnv(struct.PyTreeNode):
     axis: int = struct.field(pytree_node=False, default=0)
 
 
-def is_per_env(node: Any) -> bool:
+def is_per_env(node: object) -> TypeGuard[PerEnv]:
     """For `is_leaf`: stop at each `PerEnv`."""
     return isinstance(node, PerEnv)
+
+
+def find[Node](kind: type[Node], tree: object) -> list[Node]:
+    """The outermost nodes of a `kind` in `tree`."""
+    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kind))
+    return [node for node in nodes if isinstance(node, kind)]
+
+
+def map_nodes[Node, Tree](fn: Callable[[Node], object], kind: type[Node], tree: Tree) -> Tree:
+    """`tree` with `fn` applied to the outermost nodes of a `kind`."""
+    return jax.tree.map(
+        lambda node: fn(node) if isinstance(node, kind) else node,
+        tree,
+        is_leaf=lambda node: isinstance(node, kind),
+    )

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jaxrl.core.checks import as_count
 from jaxrl.core.errors import InputError
+from jaxrl.core.types import ArrayLike
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +63,9 @@ class MultiDiscrete(_ArraySpace):
 
     dtype = np.dtype(np.int32)
 
-    def __init__(self, nvec: Any, start: Any = 0, *, declared: Declared | None = None) -> None:
+    def __init__(
+        self, nvec: ArrayLike, start: ArrayLike = 0, *, declared: Declared | None = None
+    ) -> None:
         self.shape, self.declared = np.shape(nvec), declared
         self.sizes = tuple(as_count("each of MultiDiscrete's nvec", n) for n in np.ravel(nvec))
         if not self.sizes:
@@ -80,10 +84,10 @@ class Box(_ArraySpace):
 
     def __init__(
         self,
-        low: Any,
-        high: Any,
+        low: ArrayLike,
+        high: ArrayLike,
         shape: Iterable[int] | None = None,
-        dtype: Any = np.float32,
+        dtype: DTypeLike = np.float32,
         *,
         declared: Declared | None = None,
     ) -> None:

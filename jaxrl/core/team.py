@@ -13,6 +13,7 @@ from jaxrl.core.errors import InputError, nearest
 from jaxrl.core.records import Observation
 from jaxrl.core.spaces import ArraySpace, Box, Dict, Space, map_space
 from jaxrl.core.spec import EnvSpec, flat_size
+from jaxrl.core.types import Array
 
 
 def is_team_dict(spec: EnvSpec, obs: Any) -> bool:
@@ -58,7 +59,7 @@ def to_host(spec: EnvSpec, action: jax.Array) -> np.ndarray | np.generic:
     return (actions if member.bounds is None else actions.clip(*member.bounds))[()]
 
 
-def unpack(spec: EnvSpec, action: Any, names: Iterable[Any]) -> dict[Any, Any]:
+def unpack(spec: EnvSpec, action: Array, names: Iterable[Any]) -> dict[Any, Any]:
     """The actions of the agents in `names`, without padding: Python integers or NumPy arrays."""
     action, team = np.asarray(action), members(spec)
     indices = {name: _index(spec, name) for name in names}
@@ -117,7 +118,7 @@ def nest(space: Space, arrays: Sequence[Any]) -> Any:
     return map_space(lambda _: next(remaining), space)
 
 
-def _index(spec: EnvSpec, name: Any) -> int:
+def _index(spec: EnvSpec, name: object) -> int:
     if str(name) not in spec.agents:
         raise InputError(f"There is no agent {name!r}. {nearest(str(name), spec.agents)}")
     return spec.agents.index(str(name))

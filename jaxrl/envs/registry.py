@@ -4,18 +4,25 @@ from typing import Any
 
 from jaxrl.core.errors import InputError, JaxrlError, nearest
 from jaxrl.core.global_state import preserve_global_state
+from jaxrl.core.importing import import_callable, is_importable
 from jaxrl.envs.gymnax_names import NamedGymnaxEnv, gymnax_recipe, make_gymnax
 from jaxrl.envs.simple_spread import SimpleSpread
 
 HOST_PREFIXES = ("gymnasium:", "pettingzoo:")
+PREFIXES = (*HOST_PREFIXES, "brax:")
 _SPREAD = "simple_spread"
 
 
-def make(name: str, /, **options: Any) -> Any:
+def make(name: str, /, **options: object) -> Any:
     """The environment called `name`.
 
-    That is a gymnax id, "simple_spread", "gymnasium:ID", "pettingzoo:ID" or "brax:NAME".
-    `options` are its constructor's arguments and, for gymnax, the fields of its parameters.
+    Args:
+        name: A gymnax id, "simple_spread", "gymnasium:ID", "pettingzoo:ID", "brax:NAME", or
+            "my_module:MyEnv" for a class or a function of your own.
+        options: Its constructor's arguments and, for gymnax, the fields of its parameters.
+
+    Returns:
+        An environment for `train` and `evaluate`.
     """
     if not isinstance(name, str):
         raise InputError(f"name must be a string such as 'CartPole-v1'; got {name!r}.")
@@ -44,8 +51,10 @@ def _make(name: str, options: dict[str, Any]) -> Any:
         from jaxrl.envs.brax_adapter import make_brax
 
         return make_brax(rest, **options)
-    hint = nearest(f"{library}:", (*HOST_PREFIXES, "brax:"))
-    raise InputError(f"Unknown prefix in the environment {name!r}. {hint}")
+    if is_importable(name):
+        return import_callable(name)(**options)
+    hint = nearest(f"{library}:", PREFIXES)
+    raise InputError(f"Unknown prefix in the environment {name!r}, and no such module. {hint}")
 
 
 def recipe(env: Any) -> tuple[str, dict[str, Any]] | None:

@@ -10,7 +10,7 @@ from jaxrl.core.records import TimeStep
 from jaxrl.core.spaces import Box, Discrete
 from jaxrl.core.spec import EnvSpec
 from jaxrl.ops.distributions import one_hot
-from jaxrl.ops.moments import root
+from jaxrl.ops.moments import safe_sqrt
 
 AGENT_RADIUS = 0.15
 LANDMARK_RADIUS = 0.05
@@ -89,7 +89,7 @@ def observed_sets(n: int) -> tuple[tuple[int, int, int], ...]:
 
 def _distances(a: jax.Array, b: jax.Array) -> jax.Array:
     dx, dy = (a[:, None, axis] - b[None, :, axis] for axis in range(2))
-    return root(dx * dx + dy * dy)
+    return safe_sqrt(dx * dx + dy * dy)
 
 
 def _contact(position: jax.Array) -> jax.Array:

@@ -1,6 +1,6 @@
 """GAE's speed at one shape, on this machine."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxrl.core.checks import as_count
 from jaxrl.core.memory import check_fits, device_memory, host_memory
+from jaxrl.core.types import Array
 from jaxrl.experiments.timing import race, timer
 from jaxrl.ops.returns import compute_gae
 
@@ -17,7 +18,7 @@ GAMMA, LAM = 0.99, 0.95
 _BYTES = 17  # of one step: a reward, a value and a flag in, an advantage and a return out
 
 
-def _numpy_loop(rewards: Any, values: Any, dones: Any) -> Any:
+def _numpy_loop(rewards: Array, values: Array, dones: Array) -> Any:
     discounts = np.float32(GAMMA) * ~dones
     advantages = rewards + discounts * values[1:] - values[:-1]
     decays = np.float32(LAM) * discounts
@@ -26,7 +27,7 @@ def _numpy_loop(rewards: Any, values: Any, dones: Any) -> Any:
     return advantages, advantages + values[:-1]
 
 
-def _floor(rewards: Any, values: Any, dones: Any) -> Any:
+def _floor(rewards: Array, values: Array, dones: Array) -> Any:
     """One elementwise pass over the same inputs and outputs."""
     deltas = rewards + jnp.where(dones, 0, GAMMA * values[1:]) - values[:-1]
     return deltas, deltas + values[:-1]
@@ -46,7 +47,7 @@ def gae_calls(steps: int, envs: int, *, batch_major: bool = False) -> dict[str, 
     arrays = [jnp.asarray(x.T if batch_major else x) for x in host]
     ours = partial(compute_gae, gamma=GAMMA, lam=LAM)
 
-    def compiled(fn: Any) -> partial[Any]:
+    def compiled(fn: Callable[..., object]) -> partial[Any]:
         return partial(jax.jit(jax.vmap(fn) if batch_major else fn), *arrays)
 
     return {
@@ -57,10 +58,12 @@ def gae_calls(steps: int, envs: int, *, batch_major: bool = False) -> dict[str, 
     }
 
 
-def time_calls(calls: dict[str, Any], rounds: int) -> dict[str, dict[str, float]]:
+def time_calls(
+    calls: Mapping[str, Callable[[], object]], rounds: int
+) -> dict[str, dict[str, float]]:
     """`race` for calls that return arrays, each timed until its result is ready."""
 
-    def blocking(call: Callable[[], Any]) -> Callable[[], Any]:
+    def blocking(call: Callable[[], object]) -> Callable[[], object]:
         return lambda: jax.block_until_ready(call())
 
     return race({name: timer(blocking(call), 0.03) for name, call in calls.items()}, rounds)

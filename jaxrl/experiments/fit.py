@@ -4,16 +4,18 @@ import contextlib
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import jax
 
 from jaxrl.core.checks import as_count
-from jaxrl.core.errors import InputError
-from jaxrl.core.protocols import Agent, Env
+from jaxrl.core.errors import InputError, JaxrlError
+from jaxrl.core.protocols import AgentLike, Env
+from jaxrl.core.types import PathLike, Seed
 from jaxrl.experiments import chunks
 from jaxrl.experiments.job import Job, same_shards
 from jaxrl.experiments.processes import on_first, together
+from jaxrl.experiments.progress import following
+from jaxrl.experiments.recorder import Recorder
 from jaxrl.experiments.sweeps import resume_sweep
 from jaxrl.experiments.table import without_clocks
 from jaxrl.storage import checkpoints, files, run_folder
@@ -22,68 +24,85 @@ from jaxrl.storage.history import CHECKPOINTS, METRICS, read_history
 from jaxrl.storage.policies import POLICY
 from jaxrl.training.driver import result
 from jaxrl.training.grid import Grid
-from jaxrl.training.state import Run
-from jaxrl.training.sweep import Sweep
+from jaxrl.training.sharding import MeshLike
+from jaxrl.training.state import QUANTITIES, Run
+from jaxrl.training.sweep_result import Sweep
 
 _log = logging.getLogger("jaxrl")
 
 
+class DivergenceError(JaxrlError):
+    """Training met a NaN or an infinity. `run` is the run as it ended, with its metrics."""
+
+    run: Run
+
+
 def fit(
-    agent: Agent,
+    agent: AgentLike,
     env: Env,
-    key: Any,
+    key: Seed,
     *,
     steps: int,
-    out: Any = None,
-    mesh: Any = None,
+    out: PathLike | None = None,
+    mesh: MeshLike = None,
     checkpoint_every: float | None = None,
     tensorboard: bool = False,
-    on_metrics: Callable[[dict[str, Any]], object] | None = None,
+    on_metrics: chunks.OnMetrics | None = None,
     progress: bool = True,
     stop: Callable[[], bool] | None = None,
 ) -> Run:
     """`train`'s loop, run in chunks with logging between. It raises `DivergenceError` on a NaN.
 
     Args:
+        agent: As in `train`, like `env`, `key`, `steps` and `mesh`.
         out: A new folder for config.json, metrics.csv, policy/ and checkpoints/.
         checkpoint_every: Seconds between checkpoints. None is a minute, or more if they are slow.
         tensorboard: Whether to write TensorBoard events to `out` too.
         on_metrics: Called with each iteration's metrics, "iteration", "steps" and "seconds".
+        progress: Whether to show progress on standard error.
         stop: Asked between chunks. If it returns True, `fit` saves and returns the run so far.
+
+    Returns:
+        The run, as `train` returns it.
     """
     watchers = chunks.Watchers(on_metrics, progress, stop)
     job = Job.checked(agent, env, key, steps, mesh, checkpoint_every, tensorboard)
     if out is None:
         if tensorboard or checkpoint_every is not None:
             raise InputError("tensorboard and checkpoint_every need a folder: pass out.")
-        return chunks.run(job, None, None, watchers)
+        return _run(job, None, None, watchers)
     folder = files.as_path("out", out)
     with contextlib.ExitStack() as stack:
         on_first(lambda: stack.enter_context(run_folder.created(folder, "run", job.config)))
-        return chunks.run(job, folder, None, watchers)
+        return _run(job, folder, None, watchers)
 
 
 def resume(
-    path: Any,
+    path: PathLike,
     *,
     steps: int | None = None,
-    agent: Agent | None = None,
+    agent: AgentLike | type | None = None,
     env: Env | None = None,
     grid: Grid | None = None,
-    mesh: Any = None,
-    on_metrics: Callable[[dict[str, Any]], object] | None = None,
+    mesh: MeshLike = None,
+    on_metrics: chunks.OnMetrics | None = None,
     progress: bool = True,
     stop: Callable[[], bool] | None = None,
 ) -> Run | Sweep:
     """Finish the run in `path` from its last intact checkpoint, or from its start if it has none.
 
-    If `path` holds a sweep, train the runs that it lacks, and return the whole `Sweep`.
+    If `path` holds a sweep, finish that likewise, and return the whole `Sweep`.
 
     Args:
         steps: A new total. Schedules are recomputed against it.
-        agent: The run's agent, needed only if it has code of your own. Likewise `env`.
+        agent: The run's agent, needed only if it has code of your own. If that code is only its
+            class, the class will do. Likewise `env`, as an instance.
         grid: A sweep's grid, needed only if it has code of your own.
         mesh: The devices to use, as many as the run had. None takes the first.
+        on_metrics: As in `fit`, like `progress` and `stop`.
+
+    Returns:
+        The `Run` or the `Sweep`.
     """
     watchers = chunks.Watchers(on_metrics, progress, stop)
     folder = files.as_path("path", path)
@@ -92,18 +111,23 @@ def resume(
         on_first(lambda: stack.enter_context(run_folder.held(folder)))
         config = read_config(folder, "run", "sweep")
         if config["kind"] == "sweep":
-            _refuse(folder, "sweep", steps=steps, mesh=mesh, on_metrics=on_metrics, stop=stop)
-            return resume_sweep(folder, config, agent, env, grid)
+            _refuse(folder, "sweep", steps=steps, mesh=mesh, on_metrics=on_metrics)
+            return resume_sweep(folder, config, agent, env, grid, watchers)
         _refuse(folder, "run", grid=grid)
         require(folder, config, "steps")
         wanted = config if steps is None else config | {"steps": as_count("steps", steps)}
         job = together(lambda: Job.stored(folder, wanted, agent, env, same_shards(config, mesh)))
-        # Handed over, not kept: the run must be able to free the stored replay.
-        return chunks.run(job, folder, _rewind(folder, job, config), watchers)
+        return _run(job, folder, _rewind(folder, job, config), watchers)
 
 
-def load_run(path: Any, *, agent: Agent | None = None, env: Env | None = None) -> Run:
-    """The run in `path` as of its last intact checkpoint. `agent` and `env` are as in `resume`."""
+def load_run(
+    path: PathLike, *, agent: AgentLike | type | None = None, env: Env | None = None
+) -> Run:
+    """The run in `path` as of its last intact checkpoint. `agent` and `env` are as in `resume`.
+
+    Returns:
+        The `Run`, with its metrics so far.
+    """
     folder = files.as_path("path", path)
     config = read_config(folder, "run")
     job = Job.stored(folder, config | {"tensorboard": False}, agent, env)
@@ -114,6 +138,28 @@ def load_run(path: Any, *, agent: Agent | None = None, env: Env | None = None) -
     return result(
         job.driver.agent, job.driver.env, state, without_clocks(last.rows), last.iterations
     )
+
+
+def _run(
+    job: Job, folder: Path | None, earlier: checkpoints.Checkpoint | None, watchers: chunks.Watchers
+) -> Run:
+    done, team = earlier.iterations if earlier else 0, bool(job.config["agents"])
+    recorder = Recorder(folder, job, done) if folder else None
+    with following(watchers.progress, done * job.batch, job.iterations * job.batch, team) as shown:
+        state, rows = chunks.run(job, recorder, earlier, watchers, shown.add if shown else None)
+        run = result(job.driver.agent, job.driver.env, state, rows, int(state.iteration))
+        if not run.diverged:
+            return run
+        divergence = jax.device_get(state.divergence)
+        message = f"Training diverged. {divergence.describe()}"
+        if recorder:
+            quantity, iteration = QUANTITIES[int(divergence.quantity)], int(divergence.iteration)
+            recorder.diverged({"quantity": quantity, "iteration": iteration, "message": message})
+            kept = f"The checkpoint at {recorder.saved * job.batch:,} steps is kept."
+            message += f" {kept if recorder.saved else 'No checkpoint had been made yet.'}"
+        error = DivergenceError(message)
+        error.run = run
+        raise error
 
 
 def _refuse(folder: Path, kind: str, **arguments: object) -> None:

@@ -5,24 +5,26 @@ import dataclasses
 import importlib.metadata
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import jax
 import numpy as np
 
 import jaxrl
 from jaxrl.core.checks import as_count, as_key, check_range, is_traced
+from jaxrl.core.config import Config
 from jaxrl.core.errors import InputError, check_choice
-from jaxrl.core.protocols import Agent, Env
-from jaxrl.envs.registry import make, recipe
+from jaxrl.core.protocols import AgentLike, Env
+from jaxrl.core.types import Seed
+from jaxrl.envs.registry import PREFIXES, make, recipe
 from jaxrl.experiments.imports import only_installed
 from jaxrl.storage import migration, tensorboard
 from jaxrl.storage.config_file import require, using
-from jaxrl.storage.description import CustomCodeError, describe, differences, rebuild
+from jaxrl.storage.description import CustomCodeError, Json, describe, differences, rebuild
 from jaxrl.storage.files import FORMAT, Document
 from jaxrl.training.driver import Driver
 from jaxrl.training.plan import plan
-from jaxrl.training.sharding import as_mesh, shardings
+from jaxrl.training.sharding import MeshLike, as_mesh
 from jaxrl.training.state import TrainState
 
 
@@ -39,18 +41,18 @@ class Job:
     key: jax.Array
     iterations: int
     template: TrainState
-    config: dict[str, Any]
+    config: Document
 
     @classmethod
     def checked(
         cls,
-        agent: Any,
-        env: Any,
-        key: Any,
+        agent: AgentLike,
+        env: Env,
+        key: Seed,
         steps: int,
-        mesh: Any,
-        every: Any,
-        events: Any,
+        mesh: MeshLike,
+        every: float | None,
+        events: bool,
         began_in_format: int = FORMAT,
     ) -> Self:
         """The job of `fit`'s arguments; `every` is checkpoint_every, and `events` tensorboard."""
@@ -58,10 +60,6 @@ class Job:
         if is_traced((agent, env, key)):
             raise InputError("fit has side effects, so it cannot be traced. Use jaxrl.train.")
         planned, traced_env, iterations = plan(agent, env, steps, mesh)
-        if every is not None:
-            if isinstance(every, bool) or not isinstance(every, (int, float, np.number)):
-                raise InputError(f"checkpoint_every must be a number of seconds; got {every!r}.")
-            check_range("checkpoint_every", every, 0, np.inf)
         check_choice("tensorboard", events, (True, False))
         if events:
             tensorboard.check_installed()
@@ -69,24 +67,23 @@ class Job:
         template = jax.eval_shape(lambda key: driver.start(key, iterations), key)
         if began_in_format == 1:
             template = jax.eval_shape(migration.old_state, template)
-        if driver.mesh is not None:
-            template = jax.tree.map(
-                lambda x, sharding: x.update(sharding=sharding),
-                template,
-                shardings(template, driver.mesh),
-            )
         config = describe_work(agent, env, key, steps) | {
             "shards": 1 if driver.mesh is None else driver.mesh.size,
-            "checkpoint_every": describe(every),
+            "checkpoint_every": describe_interval(every),
             "tensorboard": bool(events),
             "divergence": None,
             "began_in_format": began_in_format,
         }
-        return cls(driver, key, iterations, template, config)
+        return cls(driver, key, iterations, driver.placed(template), config)
 
     @classmethod
     def stored(
-        cls, folder: Path, config: dict[str, Any], agent: Any, env: Any, mesh: Any = None
+        cls,
+        folder: Path,
+        config: Document,
+        agent: AgentLike | type | None,
+        env: Env | None,
+        mesh: MeshLike = None,
     ) -> Self:
         """The job that `config` describes. `agent` and `env` supply code, and must match it."""
         require(folder, config, "checkpoint_every", "tensorboard")
@@ -99,7 +96,7 @@ class Job:
     def start(self) -> TrainState:
         """The state before its first iteration."""
         state = self.driver.start(self.key, self.iterations)
-        if self.config["began_in_format"] == 1:
+        if self.config.get("began_in_format") == 1:
             state = self.driver.resume(migration.old_state(state))
         return state
 
@@ -109,7 +106,16 @@ class Job:
         return self.driver.agent.num_envs * self.driver.agent.rollout_steps
 
 
-def describe_work(agent: Any, env: Any, key: jax.Array, steps: int) -> dict[str, Any]:
+def describe_interval(every: float | None) -> Json:
+    """`checkpoint_every`, checked, for config.json."""
+    if every is not None:
+        if isinstance(every, bool) or not isinstance(every, (int, float, np.number)):
+            raise InputError(f"checkpoint_every must be a number of seconds; got {every!r}.")
+        check_range("checkpoint_every", every, 0, np.inf)
+    return describe(every)
+
+
+def describe_work(agent: AgentLike, env: Env, key: jax.Array, steps: int) -> Document:
     """The part of config.json that runs and sweeps share."""
     versions = {name: importlib.metadata.version(name) for name in ("jax", "flax", "optax")}
     return {
@@ -122,7 +128,7 @@ def describe_work(agent: Any, env: Any, key: jax.Array, steps: int) -> dict[str,
     }
 
 
-def describe_env(env: Any) -> dict[str, Any]:
+def describe_env(env: Env) -> Document:
     """Its name and options if `make` can build it, and otherwise enough to recognise it."""
     if (found := recipe(env)) is None:
         return describe(env)
@@ -133,13 +139,15 @@ def rebuild_env(folder: Path, description: Document, /, **changes: object) -> En
     """The environment that `folder` describes, with `changes` to its options."""
     if "class" in description:
         raise CustomCodeError(description["class"].removeprefix("custom:"))
+    if ":" in (name := description["name"]) and not name.startswith(PREFIXES):
+        raise CustomCodeError(name)  # a folder may not name a function to call
     with using(folder, "env"), only_installed(folder):
-        return make(description["name"], **rebuild(description["options"]) | changes)
+        return make(name, **rebuild(description["options"]) | changes)
 
 
 def recover_work(
-    folder: Path, config: Document, agent: Agent | None, env: Env | None
-) -> tuple[Agent, Env, jax.Array]:
+    folder: Path, config: Document, agent: AgentLike | type | None, env: Env | None
+) -> tuple[AgentLike, Env, jax.Array]:
     """What `describe_work` was given. `agent` and `env` supply code, and must match `config`."""
     require(folder, config, "agent", "env", "key", "steps")
     if env is None:
@@ -148,9 +156,9 @@ def recover_work(
     else:
         check_same("env", config["env"], describe_env(env))
     saved, given = config["agent"], agent is not None
-    if agent is None:
+    if agent is None or isinstance(agent, type):
         with passed_again("agent"), using(folder, "agent"):
-            agent = rebuild(saved)
+            agent = rebuild(saved, *_code_of(agent))
     if migration.first_format(config) == 1:
         saved, agent = migration.old_description(saved), migration.old_agent(agent, env.spec)
     if given:
@@ -159,7 +167,20 @@ def recover_work(
         return agent, env, as_key(rebuild(config["key"]))
 
 
-def same_shards(config: dict[str, Any], mesh: Any) -> Any:
+def _code_of(kind: type | None) -> list[object]:
+    """A user's class, and the code among its defaults, those of agents that it holds included."""
+
+    def within(config: object) -> list[object]:
+        values = list(vars(config).values())
+        held = [code for x in values if isinstance(x, Config) for code in within(x)]
+        return [type(config), *filter(callable, values), *held]
+
+    with contextlib.suppress(TypeError):  # a setting may have no default
+        return within(kind()) if kind else []
+    return [kind]
+
+
+def same_shards(config: Document, mesh: MeshLike) -> MeshLike:
     """A mesh to go on with. Each shard has its own keys, so their number may not change."""
     shards = config.get("shards", 1)
     if mesh is None:
@@ -177,7 +198,8 @@ def passed_again(name: str) -> Iterator[None]:
     except CustomCodeError as needed:
         raise InputError(
             f"The run's {name} has code of your own ({needed}), which is never stored. "
-            f"In Python, pass it again: jaxrl.resume(path, {name}=...), or jaxrl.load_run."
+            f"Pass it again, as in jaxrl.resume(path, {name}=...) or jaxrl.load_run. The command "
+            "line takes a class by its name, as in --agent my_module:MyAgent."
         ) from None
 
 

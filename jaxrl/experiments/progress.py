@@ -3,13 +3,15 @@
 import datetime
 import sys
 import time
+from contextlib import AbstractContextManager, nullcontext
 from typing import Self
 
 import numpy as np
 from rich import progress as bars
 from rich.console import Console
 
-from jaxrl.storage.history import Rows
+from jaxrl.core.types import Rows
+from jaxrl.experiments.processes import is_first
 
 _LINE_SECONDS = 10.0
 
@@ -32,6 +34,11 @@ class Progress:
             )
             self._task = self._bar.add_task("compiling", total=total, completed=done)
 
+    def skip(self, steps: int) -> None:
+        """Count `steps` as done earlier."""
+        self._start += steps
+        self._warm = self._warm and (self._warm[0], self._warm[1] + steps)
+
     def __enter__(self) -> Self:
         if self._bar is not None:
             self._bar.start()
@@ -43,9 +50,9 @@ class Progress:
         if failure is None and self._warm is not None:
             print(self._summary(*self._warm), flush=True)
 
-    def add(self, rows: Rows) -> None:
-        """Take in a chunk's metrics."""
-        self._now, self._done = time.perf_counter(), int(rows["steps"][-1])
+    def add(self, rows: Rows, before: int = 0, runs: int = 1) -> None:
+        """Take in a chunk's metrics, of so many `runs`, which follow `before` steps of others."""
+        self._now, self._done = time.perf_counter(), before + runs * int(rows["steps"][-1])
         self._warm = self._warm or (self._now, self._done)
         if (ended := rows["episodes"] > 0).any():
             mean = np.average(rows["episode_return"][ended], weights=rows["episodes"][ended])
@@ -71,3 +78,10 @@ class Progress:
             f"{text}: {warm - self._began:.1f} s to compile and run the first iteration, then "
             f"{rate:,.0f} steps a second."
         )
+
+
+def following(
+    wanted: bool, done: int, total: int, team: bool
+) -> AbstractContextManager[Progress | None]:
+    """A `Progress`, if one is `wanted` and this is the process that prints."""
+    return Progress(done, total, team) if wanted and is_first() else nullcontext()

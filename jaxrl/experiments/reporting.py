@@ -12,7 +12,7 @@ from jaxrl.reports.page import write_page
 from jaxrl.storage.files import as_path
 from jaxrl.storage.policies import load_policy
 from jaxrl.training.state import Run
-from jaxrl.training.sweep import Sweep
+from jaxrl.training.sweep_result import Sweep
 
 
 def report(

@@ -5,7 +5,7 @@ import logging
 import jax
 
 from jaxrl.core.memory import nbytes
-from jaxrl.experiments.recorder import Recorder
+from jaxrl.experiments.recorder import Checkpointer
 from jaxrl.experiments.table import Table
 from jaxrl.training.driver import Driver
 from jaxrl.training.state import TrainState
@@ -23,13 +23,13 @@ def spare(state: TrainState) -> TrainState | None:
 
 
 def save(
-    driver: Driver, spare: TrainState | None, table: Table, recorder: Recorder, seconds: float
+    driver: Driver, spare: TrainState | None, table: Table, recorder: Checkpointer, seconds: float
 ) -> None:
     """Save what `driver` reached, `seconds` after the last of `table`'s rows, or else `spare`."""
     state, metrics = driver.reached()
     if state is None or _consumed(state):
         state, metrics = spare, {}
-    if state is None or state.divergence.iteration >= 0 or state.iteration <= recorder.saved:
+    if state is None or driver.has_failed(state) or state.iteration <= recorder.saved:
         return
     try:
         if state.iteration > table.done:

@@ -1,8 +1,10 @@
 """A sweep with a folder."""
 
 import contextlib
+import logging
 import re
-from collections.abc import Mapping, Sequence
+import shutil
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
@@ -12,9 +14,20 @@ import jax
 import numpy as np
 
 from jaxrl.core.errors import InputError
-from jaxrl.core.protocols import Agent, Env
-from jaxrl.experiments.job import check_same, describe_work, passed_again, recover_work
-from jaxrl.experiments.processes import largest, on_first, together
+from jaxrl.core.protocols import AgentLike, Env
+from jaxrl.core.types import PathLike, Rows, Seed
+from jaxrl.experiments import chunks
+from jaxrl.experiments.job import (
+    Job,
+    check_same,
+    describe_interval,
+    describe_work,
+    passed_again,
+    recover_work,
+)
+from jaxrl.experiments.processes import is_first, largest, on_first, together
+from jaxrl.experiments.progress import Progress, following
+from jaxrl.experiments.recorder import Checkpointer
 from jaxrl.models.policy import Policy
 from jaxrl.storage import checkpoints, files, history, run_folder
 from jaxrl.storage.config_file import CONFIG, require, using
@@ -24,43 +37,63 @@ from jaxrl.storage.policies import POLICIES, save_policy
 from jaxrl.training.grid import Grid
 from jaxrl.training.sharding import fetch
 from jaxrl.training.state import TrainState
-from jaxrl.training.sweep import Batch, Member, Sweep, SweepPlan
+from jaxrl.training.sweep import Batch, Ended, SweepPlan
+from jaxrl.training.sweep_result import Member, Sweep
+
+_log = logging.getLogger("jaxrl")
+_RUNNING = "running"  # what the folder of an unfinished batch's checkpoints begins with
 
 
 def fit_sweep(
-    agent: Agent,
+    agent: AgentLike,
     env: Env,
-    key: Any,
+    key: Seed,
     *,
     steps: int,
     seeds: int,
-    out: Any,
+    out: PathLike,
     grid: Grid | None = None,
     max_parallel: int | None = None,
+    checkpoint_every: float | None = None,
+    progress: bool = True,
+    stop: Callable[[], bool] | None = None,
 ) -> Sweep:
-    """`sweep`, with config.json, metrics.csv and each run's policy written to the new folder `out`.
+    """`sweep` with a folder, progress and checkpoints, as `fit` is to `train`.
 
-    The policies are in folders such as `policies/lam=0.9,seed=3`. A diverged run has none.
-    Runs are saved as they finish, and `resume` trains those that are left.
+    Args:
+        agent: As in `sweep`, like `env`, `key`, `steps`, `seeds`, `grid` and `max_parallel`.
+        out: A new folder for config.json, metrics.csv, checkpoints/ and policies/. A policy's
+            folder has a name such as `lam=0.9,seed=3`, and a diverged run has none.
+        checkpoint_every: As in `fit`, like `progress` and `stop`.
+
+    Returns:
+        The sweep. If it was stopped it is not `finished`, and `resume` goes on with it.
     """
+    watchers = chunks.Watchers(None, progress, stop)
     folder = files.as_path("out", out)
     plan = SweepPlan.checked(agent, env, key, steps, seeds, grid, max_parallel)
     config = describe_work(agent, env, plan.key, steps) | {
         "grid": _describe_grid(plan),
         "max_parallel": plan.max_parallel,
+        "checkpoint_every": describe_interval(checkpoint_every),
         "axes": {name: _labels(values) for name, values in plan.axes.items()},
         "axis_order": list(plan.axes),
         "finished": False,
     }
     with contextlib.ExitStack() as stack:
         on_first(lambda: stack.enter_context(run_folder.created(folder, "sweep", config)))
-        return _SweepFolder(folder, config, plan).finish()
+        return _SweepFolder(folder, config, plan).finish(watchers)
 
 
 def resume_sweep(
-    folder: Path, config: Document, agent: Agent | None, env: Env | None, grid: Grid | None
+    folder: Path,
+    config: Document,
+    agent: AgentLike | type | None,
+    env: Env | None,
+    grid: Grid | None,
+    watchers: chunks.Watchers,
 ) -> Sweep:
-    """Train the runs that `folder`, which the caller holds, lacks. The rest supply code."""
+    """Finish the sweep in `folder`, which the caller holds. The next three supply code."""
     if config["format"] == 1:
         raise InputError(
             f"The sweep in {folder} is from jaxrl 0.1, which stored neither its grid nor "
@@ -85,7 +118,7 @@ def resume_sweep(
         check_same("grid", config["axes"], {name: _labels(x) for name, x in plan.axes.items()})
         return plan
 
-    return _SweepFolder(folder, config, together(planned)).finish()
+    return _SweepFolder(folder, config, together(planned)).finish(watchers)
 
 
 class _SweepFolder:
@@ -94,26 +127,60 @@ class _SweepFolder:
     def __init__(self, folder: Path, config: Document, plan: SweepPlan) -> None:
         self._folder, self._plan = folder, plan
         self._config = {name: x for name, x in config.items() if name not in ("kind", "format")}
-        self._batches: list[Batch] = []
+        self._batches: list[Ended] = []
         self._header: str | None = None  # of metrics.csv, while it lists `_batches`
         self._templates: dict[object, TrainState] = {}
 
-    def finish(self) -> Sweep:
-        """Load or train each batch of runs."""
-        for members, train in self._plan.batches():
-            stored = self._load(members)
-            if largest(stored is None)[0] or stored is None:  # all processes train, or none
-                self._batches.append(train())
-                on_first(self._save_last)
-            else:
-                self._batches += stored
-                on_first(partial(self._save_policies, stored))
-                self._header = None
+    def finish(self, watchers: chunks.Watchers) -> Sweep:
+        """Load or train each batch of runs, until the last or a `stop`."""
+        total = sum(member.steps for group in self._plan.groups for member in group)
+        with following(watchers.progress, 0, total, bool(self._config["agents"])) as progress:
+            done = 0
+            for batch in self._plan.batches():
+                stored, steps = self._load(batch.members), sum(x.steps for x in batch.members)
+                if largest(stored is None)[0] or stored is None:  # all processes train, or none
+                    ended, stopped = self._train(batch, watchers, progress, done)
+                    self._batches.append(ended)
+                    if not stopped:
+                        on_first(self._save_last)
+                    if stopped or largest(watchers.tell({}))[0]:
+                        break
+                else:
+                    self._batches += stored
+                    on_first(partial(self._save_policies, stored))
+                    self._header = None
+                    if progress:
+                        progress.skip(steps)
+                done += steps
         runs = self._plan.results(self._batches)
-        on_first(lambda: self._write_summary(runs, finished=True))
+        if runs.finished:
+            on_first(lambda: self._write_summary(runs, finished=True))
         return runs
 
-    def _load(self, members: list[Member]) -> list[Batch] | None:
+    def _train(
+        self, batch: Batch, watchers: chunks.Watchers, progress: Progress | None, done: int
+    ) -> tuple[Ended, bool]:
+        """Train from the batch's last checkpoint, if it has one. Also: whether it was stopped."""
+        driver, runs = batch.driver, len(batch.members)
+        template = driver.placed(jax.eval_shape(lambda: driver.start(batch.key, batch.iterations)))
+        job = Job(driver, batch.key, batch.iterations, template, self._config)
+        # On other devices the runs may fall into other batches, which these do not fit.
+        first, size = f"{_RUNNING}-{batch.members[0].index}", template.divergence.iteration.size
+        folder = self._folder / history.CHECKPOINTS / f"{first}-{runs}-{size}"
+        if is_first() and not folder.exists() and any(folder.parent.glob(f"{first}-*")):
+            _log.warning("The unfinished runs were batched for other devices, so they start again.")
+        earlier = together(lambda: checkpoints.latest(folder, template))
+        saved = earlier.iterations if earlier else 0
+        on_first(lambda: checkpoints.set_aside(folder, saved))
+        show = None
+        if progress:
+            progress.skip(runs * saved * job.batch)
+            show = partial(progress.add, before=done, runs=runs)
+        state, rows = chunks.run(job, Checkpointer(folder, job, saved), earlier, watchers, show)
+        stopped = int(state.iteration) < batch.iterations and not driver.has_failed(state)
+        return batch.ended(state, rows), stopped
+
+    def _load(self, members: list[Member]) -> list[Ended] | None:
         """None unless all are intact: the size of a batch affects its rounding."""
         places = [self._place(history.CHECKPOINTS, member) for member in members]
         if not all(map(checkpoints.exists, places)):
@@ -126,7 +193,7 @@ class _SweepFolder:
         except files.DamagedError:
             return None
         return [
-            Batch([member], *jax.tree.map(itemgetter(None), fetch((end.state, end.rows))))
+            Ended([member], *jax.tree.map(itemgetter(None), fetch((end.state, end.rows))))
             for member, end in zip(members, ends, strict=True)
         ]
 
@@ -138,10 +205,14 @@ class _SweepFolder:
                 self._place(history.CHECKPOINTS, member), checkpoints.Checkpoint(*end)
             )
         self._save_policies([batch])
+        for folder in (self._folder / history.CHECKPOINTS).glob(
+            f"{_RUNNING}-{batch.members[0].index}-*"
+        ):
+            shutil.rmtree(folder, ignore_errors=True)
         if not self._config["finished"]:  # else the table lists every run already
             self._write_summary(self._plan.results(self._batches), finished=False)
 
-    def _save_policies(self, batches: list[Batch]) -> None:
+    def _save_policies(self, batches: list[Ended]) -> None:
         for batch in batches:
             for row, member in enumerate(batch.members):
                 state = jax.tree.map(itemgetter((row, ...)), batch.states)
@@ -153,11 +224,11 @@ class _SweepFolder:
         """Write metrics.csv, or add the last batch to it, and then config.json."""
         axes, shape = self._config["axes"], runs.diverged.shape
 
-        def rows(place: tuple[int, ...]) -> history.Rows:
+        def rows(place: tuple[int, ...]) -> Rows:
             iterations = {"iteration": np.arange(runs.metrics["steps"].shape[-1])}
             return iterations | {name: x[place] for name, x in runs.metrics.items()}
 
-        def lines(batches: list[Batch]) -> str:
+        def lines(batches: list[Ended]) -> str:
             indices = sorted(member.index for batch in batches for member in batch.members)
             places = zip(*np.unravel_index(indices, shape), strict=True)
             return "".join(history.lines(rows(place), _at(axes, place)) for place in places)
@@ -186,11 +257,11 @@ def _describe_grid(plan: SweepPlan) -> Document:
     return {name: describe(values) for name, values in plan.axes.items() if name != "seed"}
 
 
-def _at(axes: Mapping[str, Sequence[Any]], place: tuple[int, ...]) -> dict[str, Any]:
+def _at(axes: Mapping[str, Sequence[object]], place: tuple[int, ...]) -> dict[str, Any]:
     return {name: values[i] for (name, values), i in zip(axes.items(), place, strict=True)}
 
 
-def _labels(values: Sequence[Any]) -> list[Any]:
+def _labels(values: Sequence[object]) -> list[Any]:
     """An axis as JSON. Code goes by its name, and by its place too where names are alike."""
     labels = [in_words(x) if isinstance(x, dict) else x for x in map(describe, values)]
     if len(set(map(_safe, labels))) < len(labels):
@@ -198,7 +269,7 @@ def _labels(values: Sequence[Any]) -> list[Any]:
     return labels
 
 
-def _safe(label: Any) -> str:
+def _safe(label: object) -> str:
     """Part of a file name: [64, 64] becomes 64x64."""
     text = "x".join(map(str, label)) if isinstance(label, list) else str(label)
     return re.sub(r"[^\w.+-]+", "_", text)[:40]

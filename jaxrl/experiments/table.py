@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxrl.core.errors import InputError
-from jaxrl.storage.history import Rows
+from jaxrl.core.types import Rows
 
 CLOCKS = ("iteration", "steps", "seconds")
 

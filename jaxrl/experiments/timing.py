@@ -3,12 +3,11 @@
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any
 
 Timer = Callable[[], float]
 
 
-def timer(fn: Callable[[], Any], least: float = 0.0) -> Timer:
+def timer(fn: Callable[[], object], least: float = 0.0) -> Timer:
     """Seconds per call of `fn`, which must block, over at least `least` seconds."""
 
     def measure() -> float:

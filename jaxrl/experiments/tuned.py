@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from jaxrl.agents.registry import AGENTS
 from jaxrl.core.errors import check_choice
 
 
@@ -81,13 +82,19 @@ _WIDE = {
 
 
 def tuned(agent: str, env: str | None = None, *, wide: bool = False) -> Tuned:
-    """The tuned settings of "ppo" or "maddpg" for the environment named `env`; none if unknown.
+    """Tuned settings.
 
-    `wide` replaces the sizes by an accelerator's, and lengthens the run to keep enough updates.
+    Args:
+        agent: A built-in agent's name in lower case, such as "ppo".
+        env: An environment's name, as `make` takes it.
+        wide: Whether to take an accelerator's sizes, and a run long enough for them.
+
+    Returns:
+        What differs from the defaults; nothing if that pair was not tuned.
     """
-    check_choice("agent", agent, _TUNED)
-    check_choice("wide", wide, (True, False))
-    found = _TUNED[agent].get(env or "", Tuned())
+    check_choice("agent", agent, AGENTS)
+    check_choice("wide", wide, (True, False) if agent in _WIDE else (False,))
+    found = _TUNED.get(agent, {}).get(env or "", Tuned())
     sizes = _WIDE[agent] if wide else Tuned(steps=0)
     steps = max(found.steps, sizes.steps)
     return Tuned(found.settings | sizes.settings, dict(found.env_options), steps)

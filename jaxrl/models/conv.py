@@ -1,14 +1,15 @@
 """The torso for images."""
 
 import math
-from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from jaxrl.core.errors import check_choice
+from jaxrl.core.types import Nested
 from jaxrl.models.images import LAYOUTS, image_axis
+from jaxrl.models.modules import as_linen, call
 from jaxrl.models.torsos import MLP, PRECISIONS, dense, new_layer
 
 _KERNEL = 3
@@ -31,14 +32,18 @@ class Conv(nn.Module):
     layout: str = "auto"
     pad: bool = False
 
+    def __post_init__(self) -> None:
+        vars(self)["torso"] = as_linen("torso", self.torso)
+        super().__post_init__()
+
     @nn.compact
-    def __call__(self, inputs: Any) -> jax.Array:
+    def __call__(self, inputs: Nested) -> jax.Array:
         check_choice("layout", self.layout, LAYOUTS)
         parts, dtype = jax.tree.leaves(inputs), PRECISIONS[self.precision].dtype
         for i, x in enumerate(parts):
             if (axis := image_axis(x.shape[1:], self.layout)) is not None:
                 parts[i] = self._features(f"image_{i}", x.astype(dtype), axis + 1)
-        return self.torso(parts[0] if len(parts) == 1 else parts)
+        return call(self.torso, parts[0] if len(parts) == 1 else parts)
 
     def _features(self, name: str, x: jax.Array, axis: int) -> jax.Array:
         x = jnp.moveaxis(x, (axis, axis + 1, 0), (-3, -2, -1))

@@ -1,92 +1,79 @@
-"""A trained policy, standing alone."""
+"""A policy, standing alone."""
 
 from collections.abc import Mapping
 from typing import Any, Self
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax import struct
 
 from jaxrl.core import team
 from jaxrl.core.checks import as_array, as_key, is_traced
 from jaxrl.core.errors import InputError
-from jaxrl.core.records import Observation, as_observation
+from jaxrl.core.records import Obs, Observation, as_observation
 from jaxrl.core.spaces import ArraySpace, map_space
 from jaxrl.core.spec import EnvSpec
+from jaxrl.core.types import Array, ArrayLike, Seed
 from jaxrl.models import validity
-from jaxrl.models.encoding import (
-    add_moments,
-    arranged,
-    encode,
-    example,
-    first_mean,
-    start_moments,
-    to_action,
-)
-from jaxrl.models.network import Network
-from jaxrl.models.recurrent import Past
-from jaxrl.ops.distributions import Categorical, Distribution, Gaussian
+from jaxrl.models.actions import from_action, to_action
+from jaxrl.models.encoding import Encoder
+from jaxrl.models.heads import CategoricalHead, GaussianHead, Head
+from jaxrl.models.model import Model
+from jaxrl.models.modules import Torso
+from jaxrl.models.network import Network, Output
+from jaxrl.models.recurrent import Carry, as_torso
+from jaxrl.ops.distributions import Distribution
 from jaxrl.ops.minibatch import merge_leading, split_leading
 
-_FORBIDDEN = -1e9  # finite, so that 0 * logit is 0 in the entropy
+type Mask = ArrayLike | Mapping[str, ArrayLike] | None
 
 
-class Policy(struct.PyTreeNode):
-    """An actor's weights, observation statistics and action bounds. It takes raw observations.
+class Policy(Model):
+    """An encoder, a network and a head. It takes raw observations, and needs no agent."""
 
-    A policy that is `squash`ed passes its outputs through tanh, and explores with a set `log_std`;
-    any other learns its own among its `params`.
-    """
-
-    params: Any
-    moments: Any
-    spec: EnvSpec = struct.field(pytree_node=False)
-    network: Network = struct.field(pytree_node=False)
-    squash: bool = struct.field(pytree_node=False, default=False)
-    log_std: Any = None
+    head: Head
 
     @classmethod
     def create(
         cls,
         key: jax.Array,
         spec: EnvSpec,
-        torso: nn.Module,
+        torso: Torso,
+        head: Head | None = None,
         *,
         normalize: bool = True,
         shared: bool = False,
-        std: Any = 1.0,
-        squash: bool = False,
     ) -> Self:
         """An untrained policy, for an agent's `init`.
 
         Args:
-            normalize: Whether observations are standardised by the moments that `observe` keeps.
+            key: Draws its weights.
+            spec: The environment's.
+            torso: A Linen or NNX module from encoded observations to `[batch, features]`.
+            head: By default a `GaussianHead` for a Box, and otherwise a `CategoricalHead`.
+            normalize: Whether observations are standardised; see `update_statistics`.
             shared: Whether a team's agents use one set of weights.
-            std: The spread of continuous actions, where their bounds are at -1 and 1.
-            squash: Whether continuous actions pass through tanh, and `std` is not learnt.
         """
-        network = Network(torso, spec.action_size, len(spec.agents), shared)
-        # With shared weights, moments of each agent's own would erase what tells them apart.
-        moments = start_moments(spec.observation, () if shared else spec.team_shape, normalize)
-        inputs = encode(spec.observation, moments, example(spec.observation, (1, *spec.team_shape)))
-        params = network.init(key, inputs, head_scale=0.01)
-        if squash:
-            return cls(params, moments, spec, network, True, jnp.log(jnp.float32(std)))
-        if spec.continuous:
-            bias, aim = params["head"]["bias"], first_mean(spec.action_box)
-            aim = aim.mean(0) if aim.ndim > bias.ndim else aim  # unequal agents, shared weights
-            params["head"]["bias"] = jnp.broadcast_to(aim, bias.shape).astype(bias.dtype)
-            params["log_std"] = jnp.full_like(bias, jnp.log(std))
-        return cls(params, moments, spec, network)
+        head = head or (GaussianHead() if spec.continuous else CategoricalHead())
+        if not isinstance(head, Head):
+            raise InputError(f"head must be an instance of jaxrl.Head; got {head!r}.")
+        encoder = Encoder.create(spec, normalize=normalize, shared=shared)
+        network = Network(as_torso("torso", torso), head.size(spec), len(spec.agents), shared)
+        policy = cls.build(key, encoder, network, head, head_scale=0.01)
+        params, head = head.init(policy.params, spec)
+        return policy.replace(params=params, head=head)
 
-    def act(self, obs: Any, key: Any = None, mask: Any = None) -> Any:
-        """The action for one observation, a batch, or PettingZoo's `{agent: observation}`.
+    def act(self, obs: Obs | ArrayLike, key: Seed | None = None, mask: Mask = None) -> Any:
+        """Choose actions.
 
-        It is greedy, or sampled if given a key. `mask` is True for each allowed discrete action.
-        Observations from the host get actions that a host environment accepts as they are.
+        Args:
+            obs: One observation, a batch, or PettingZoo's `{agent: observation}`.
+            key: Samples the actions. Without it they are greedy.
+            mask: True for each allowed discrete action, `[..., (agent), choices]`.
+
+        Returns:
+            Actions in the form of `obs`. For NumPy arrays they suit a host environment.
         """
-        if self.network.memory_size:
+        if self.network.state_size:
             raise InputError(
                 "This policy has memory. Start with memory = policy.initial_memory(), and call "
                 "memory, action = policy.step(memory, obs)."
@@ -94,13 +81,22 @@ class Policy(struct.PyTreeNode):
         return self.step(None, obs, key=key, mask=mask)[1]
 
     def initial_memory(self, batch: tuple[int, ...] = ()) -> jax.Array | None:
-        """The memory that `step` starts from, or None for a policy without."""
-        return self.network.initial_memory(batch)
+        """The recurrent state that `step` starts from, `[*batch, (agent), size]`, or None."""
+        return self.network.initial_state(batch)
 
     def step(
-        self, memory: Any, obs: Any, reset: Any = False, key: Any = None, mask: Any = None
+        self,
+        memory: ArrayLike | None,
+        obs: Any,
+        reset: ArrayLike = False,
+        key: Seed | None = None,
+        mask: Any = None,
     ) -> tuple[Any, Any]:
-        """`act` with memory: `(memory, action)`. `reset` is True where `obs` starts an episode."""
+        """`act` for a recurrent policy. `reset` is True where `obs` starts an episode.
+
+        Returns:
+            The recurrent state to pass next as `memory`, and the actions.
+        """
         names = list(obs) if team.is_team_dict(self.spec, obs) else None
         if names is not None:
             obs, mask = team.pack(self.spec, obs, mask), None
@@ -111,13 +107,14 @@ class Policy(struct.PyTreeNode):
         value = map_space(lambda _, x: as_array("obs", x), self.spec.observation, obs.value)
         mask = obs.mask if mask is None else mask
         mask = None if mask is None else as_array("mask", mask)
-        past = None
-        if self.network.memory_size:
-            past = Past(as_array("memory", memory), as_array("reset", reset))
+        carry = None
+        if self.network.state_size:
+            carry = Carry(as_array("memory", memory), as_array("reset", reset))
         elif memory is not None:
             raise InputError("This policy has no memory: pass None, as initial_memory() gives.")
+
         obs = Observation(value, mask, alive=obs.alive)
-        memory, action, bad = _step(self, obs, past, None if key is None else as_key(key))
+        memory, action, bad = _step(self, obs, carry, None if key is None else as_key(key))
         if not is_traced(bad) and bad:
             validity.check_weights(self)
             validity.check_observations(self.spec, jax.device_get(obs), name="obs")
@@ -127,73 +124,51 @@ class Policy(struct.PyTreeNode):
         on_device = is_traced(action) or isinstance(jax.tree.leaves(value)[0], jax.Array)
         return memory, action if on_device else team.to_host(self.spec, action)
 
-    def distribution(self, obs: Any) -> Distribution:
-        """The distribution over flat samples, for observations with any batch axes."""
-        return self.recall(obs, None)[1]
+    def distribution(self, obs: Obs) -> Any:
+        """The head's `Distribution`, for observations with any batch axes. A call gives it too."""
+        return self.from_outputs(self.forward(obs).outputs, as_observation(obs).mask)
 
-    def recall(self, obs: Any, past: Past | None) -> tuple[Any, Distribution]:
-        """The memory after one step, and `distribution`. `past` may lack the batch axes."""
-        obs = as_observation(obs)
+    __call__ = distribution
+
+    def forward(self, obs: Obs, carry: Carry | None = None) -> Output:
+        """The network's results for one step, with any batch axes. `carry` may lack those."""
         batch = self.batch_shape(obs)
-        if past is not None:
-            whole = (*batch, *self.spec.team_shape, self.network.memory_size)
-            if past.memory.shape not in (whole, whole[len(batch) :]) or past.first.shape not in (
-                batch,
-                (),
-            ):
+        if carry is not None:
+            whole = (*batch, *self.spec.team_shape, self.network.state_size)
+            state, reset = carry
+            if state.shape not in (whole, whole[len(batch) :]) or reset.shape not in (batch, ()):
                 raise InputError(
                     f"For this obs, memory must have shape {whole} and reset {batch}, with or "
-                    f"without the batch axes; got {past.memory.shape} and {past.first.shape}."
+                    f"without the batch axes; got {state.shape} and {reset.shape}."
                 )
-            past = Past(
-                jnp.broadcast_to(past.memory, whole).astype(jnp.float32),
-                jnp.broadcast_to(past.first, batch),
-            )
-        inputs, past = merge_leading((self.encode(obs), past), len(batch))
-        outputs, features = split_leading(self.network.apply(self.params, inputs, past), batch)
-        return None if past is None else features, self.head(outputs, obs.mask)
+            state = jnp.broadcast_to(state, whole).astype(jnp.float32)
+            carry = Carry(state, jnp.broadcast_to(reset, batch))
+        inputs, carry = merge_leading((self.encoder(obs), carry), len(batch))
+        return split_leading(self.apply(inputs, carry), batch)
+
+    def from_outputs(self, outputs: jax.Array, mask: Array | None) -> Any:
+        """The `Distribution` that the network's `outputs` describe, under an action mask."""
+        if mask is not None and self.spec.continuous:
+            raise InputError("mask applies to discrete actions, and this policy's are a Box.")
+        return self.head(outputs, self.params, self.spec, mask)
 
     def to_action(self, sample: jax.Array) -> jax.Array:
         """A sample of `distribution` as an action that the environment accepts."""
         return to_action(self.spec, sample)
 
-    def observe(self, obs: Any, axis_name: str | None = None) -> Self:
-        """This policy with a batch of observations added to its statistics."""
-        value, alive = arranged(self.spec, obs), as_observation(obs).alive
-        moments = add_moments(self.spec.observation, self.moments, value, alive, axis_name)
-        return self.replace(moments=moments)
-
-    def encode(self, obs: Any) -> Any:
-        """Observations as the torso takes them."""
-        return encode(self.spec.observation, self.moments, arranged(self.spec, obs))
-
-    def head(self, outputs: jax.Array, mask: Any) -> Distribution:
-        """The distribution that the network's `outputs` describe."""
-        used = self.spec.action_used
-        if self.spec.continuous:
-            if mask is not None:
-                raise InputError("mask applies to discrete actions, and this policy's are a Box.")
-            if self.squash:
-                return Gaussian(jnp.tanh(outputs), self.log_std, used)
-            return Gaussian(outputs, self.params["log_std"], used)
-        if mask is not None:
-            if mask.shape != outputs.shape:
-                raise InputError(f"mask must have shape {outputs.shape}; got {mask.shape}.")
-            outputs = jnp.where(mask, outputs, _FORBIDDEN)
-        if used is not None:  # lower still, in case the mask forbids everything
-            outputs = jnp.where(jnp.broadcast_to(used, outputs.shape), outputs, 2 * _FORBIDDEN)
-        return Categorical(outputs, self.spec.choices)
+    def from_action(self, action: jax.Array) -> jax.Array:
+        """Actions as `[..., (agent), action_size]`: one-hot, or with their bounds at -1 and 1."""
+        return from_action(self.spec, action)
 
     def noise(self, key: jax.Array, batch: tuple[int, ...]) -> jax.Array:
-        """What `distribution(obs).perturbed` takes, for observations with these batch axes."""
-        draw: Any = jax.random.normal if self.spec.continuous else jax.random.gumbel
-        return draw(key, (*batch, *self.spec.team_shape, self.spec.action_size), jnp.float32)
+        """What `distribution(obs).from_noise` takes, for observations with these batch axes."""
+        return self.head.noise(key, (*batch, *self.spec.team_shape, self.spec.action_size))
 
-    def batch_shape(self, obs: Any) -> tuple[int, ...]:
+    def batch_shape(self, obs: Obs) -> tuple[int, ...]:
         """The axes of `obs` that come before those of one observation."""
         batches = set()
 
-        def measure(space: ArraySpace, x: Any) -> None:
+        def measure(space: ArraySpace, x: Array) -> None:
             own = (*self.spec.team_shape, *space.shape)
             batch = x.shape[: max(x.ndim - len(own), 0)]
             if x.shape != (*batch, *own):
@@ -208,12 +183,13 @@ class Policy(struct.PyTreeNode):
 
 @jax.jit
 def _step(
-    policy: Policy, obs: Observation, past: Past | None, key: jax.Array | None
+    policy: Policy, obs: Observation, carry: Carry | None, key: jax.Array | None
 ) -> tuple[jax.Array | None, jax.Array, jax.Array]:
-    """The memory, the action, and whether bad values led to it."""
-    memory, distribution = policy.recall(obs, past)
+    """The recurrent state, the action, and whether bad values led to it."""
+    outputs, _, state = policy.forward(obs, carry)
+    distribution: Distribution = policy.from_outputs(outputs, obs.mask)
     sample = distribution.mode() if key is None else distribution.sample(key)
     bad = validity.has_bad_observation(policy.spec, obs, kept_axes=0)
     for x in jax.tree.leaves(distribution):
         bad |= jnp.isnan(x).any()
-    return memory, policy.to_action(sample), bad
+    return state, policy.to_action(sample), bad

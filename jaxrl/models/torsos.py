@@ -3,15 +3,15 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_derivatives import SymbolicZero
 
-_apart = lax.optimization_barrier
+from jaxrl.core.types import Nested
+from jaxrl.models.products import product
 
 
 class Precision(NamedTuple):
@@ -58,42 +58,7 @@ def dense(layer: dict[str, jax.Array], *parts: jax.Array, precision: str = "floa
     step, and vectorises over the batch however few the features.
     """
     kernel, bias = (layer[name].astype(parts[0].dtype) for name in ("kernel", "bias"))
-    return _product(PRECISIONS[precision].product, kernel, parts) + bias[:, None]
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _product(
-    precision: lax.Precision, kernel: jax.Array, parts: tuple[jax.Array, ...]
-) -> jax.Array:
-    x, matmul = jnp.concatenate(parts), partial(jnp.matmul, precision=precision)
-    if isinstance(x.shape[1], int) and x.shape[1] < 16:  # too few to fill a vector: batch first
-        return _apart(matmul(_apart(x.T), _apart(kernel.T))).T
-    return matmul(kernel, x)
-
-
-def _product_jvp(precision: lax.Precision, primals: Any, tangents: Any) -> Any:
-    """The product rule, with barriers that keep transposes out of the backward products.
-
-    XLA would fold them in, and its CPU kernels for transposed operands are half as fast.
-    """
-    (kernel, parts), (d_kernel, d_parts) = primals, tangents
-    is_head, terms, matmul = len(kernel) < 32, [], partial(jnp.matmul, precision=precision)
-    if not isinstance(d_kernel, SymbolicZero):
-        # A narrow kernel's gradient is fastest with its short side last.
-        x, d_kernel = jnp.concatenate(parts), _apart(d_kernel.T).T if is_head else d_kernel
-        terms.append(matmul(d_kernel, _apart(x) if len(x) < 8 else x))
-    # With one output XLA would drop the product, and redo the loss's gradient for each input.
-    wide, end = jnp.pad(kernel, ((0, int(len(kernel) == 1)), (0, 0))), 0
-    for part, d_part in zip(parts, d_parts, strict=True):
-        start, end = end, end + len(part)
-        if not isinstance(d_part, SymbolicZero):  # an actor needs no gradient for observations
-            terms.append(matmul(_apart(wide[:, start:end].T).T, d_part)[: len(kernel)])
-    tangent = sum(terms[1:], terms[0])
-    # A head's gradient arrives with the batch first.
-    return _product(precision, kernel, parts), _apart(tangent) if is_head else tangent
-
-
-_product.defjvp(_product_jvp, symbolic_zeros=True)
+    return product(PRECISIONS[precision].product, kernel, parts) + bias[:, None]
 
 
 @partial(jax.jit, static_argnums=(1, 2))
@@ -113,7 +78,7 @@ def _orthonormal_rows(key: jax.Array, rows: int, columns: int) -> jax.Array:
     return lax.fori_loop(0, rows, eliminate, noise)
 
 
-def flatten(inputs: Any) -> jax.Array:
+def flatten(inputs: Nested) -> jax.Array:
     """A batch of arrays, or of dicts of arrays, as one `[batch, width]` array."""
     parts = [x.reshape(len(x), math.prod(x.shape[1:])) for x in jax.tree.leaves(inputs)]
     return jnp.concatenate(parts, axis=1)
@@ -138,7 +103,7 @@ class MLP(nn.Module):
     layer_norm: bool = False
 
     @nn.compact
-    def __call__(self, inputs: Any) -> jax.Array:
+    def __call__(self, inputs: Nested) -> jax.Array:
         dtype = PRECISIONS[self.precision].dtype
         parts = [flatten(x).T.astype(dtype) for x in jax.tree.leaves(inputs)]
         for i, width in enumerate(self.hidden):

@@ -41,7 +41,7 @@ def _weights(policy: object) -> Iterator[tuple[str, jax.Array | np.ndarray, bool
     for keys, x in jax.tree.leaves_with_path(policy):
         if isinstance(x, (jax.Array, np.ndarray)) and jnp.issubdtype(x.dtype, jnp.floating):
             path = jax.tree_util.keystr(keys)
-            yield path, x, not (".params" in path or ".moments" in path)
+            yield path, x, not (".params" in path or ".statistics" in path)
 
 
 def check_observations(

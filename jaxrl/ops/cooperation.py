@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core.records import Transition, as_observation
-from jaxrl.ops.moments import mean
+from jaxrl.ops.moments import masked_mean
 
 
-def pooled(steps: Transition, how: str) -> Transition:
+def pooled[Steps: Transition](steps: Steps, how: str) -> Steps:
     """`steps` with the "mean" or "sum" of the rewards, and the team's end, for every agent.
 
     An agent that leaves has not reached an end: its last action earns what the others get later.
@@ -25,4 +25,8 @@ def pooled(steps: Transition, how: str) -> Transition:
 
 def filled_in(values: jax.Array, alive: jax.Array | None) -> jax.Array:
     """Estimates of the team's value, `[..., agent]`, with the others' mean for an absent agent."""
-    return values if alive is None else jnp.where(alive, values, mean(values, alive, -1)[..., None])
+    return (
+        values
+        if alive is None
+        else jnp.where(alive, values, masked_mean(values, alive, -1)[..., None])
+    )

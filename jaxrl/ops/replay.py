@@ -1,4 +1,4 @@
-"""Experience replay: a ring of whole steps of all copies, on the device or in host memory."""
+"""Experience replay: a ring of whole steps of all environments, on the device or in host memory."""
 
 from typing import Any, Self
 
@@ -10,12 +10,11 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from jaxrl.core.errors import InputError
-from jaxrl.core.records import Observation, PerEnv, Transition, as_observation
+from jaxrl.core.records import Batch, Observation, PerEnv, Transition, as_observation
 from jaxrl.core.spaces import ArraySpace, Box, Space, map_space
 from jaxrl.core.spec import EnvSpec
+from jaxrl.core.types import Array, Scalar
 from jaxrl.ops.minibatch import merge_leading, take
-
-type Array = jax.Array | np.ndarray
 
 
 def layout(spec: EnvSpec) -> Transition:
@@ -39,19 +38,27 @@ def layout(spec: EnvSpec) -> Transition:
     return Transition(obs, arrays(spec.action, *team), shaped(team, np.float32), obs, flags, flags)
 
 
-class Replay(struct.PyTreeNode):
-    """The latest steps, as `[slot, env, ...]`. `filled` slots hold data; `cursor` is the next."""
+class ReplayBuffer(struct.PyTreeNode):
+    """A ring of the latest steps of all environments.
+
+    Attributes:
+        steps: `[slot, env, (agent), ...]` arrays.
+        cursor: The slot to write next, of which `filled` hold data.
+        credit: The part of a gradient step that its steps have earned beyond whole ones, as the
+            numerator of a fraction. None rounds each iteration's up.
+    """
 
     steps: PerEnv
     cursor: Any
     filled: Any
+    credit: Any = None
 
     @classmethod
     def create(cls, spec: EnvSpec, slots: int, envs: int, *, on_host: bool = False) -> Self:
         """An empty replay. On the host its arrays are NumPy's, and `add` changes them."""
         zeros: Any = np.zeros if on_host else jnp.zeros
         steps = jax.tree.map(lambda x: zeros((slots, envs, *x.shape), x.dtype), layout(spec))
-        return cls(PerEnv(steps, axis=1), zeros((), np.int32), zeros((), np.int32))
+        return cls(PerEnv(steps, axis=1), *(zeros((), np.int32) for _ in range(3)))
 
     def add(self, rollout: Transition) -> Self:
         """Write a rollout over the oldest slots. Its length must divide the number of slots."""
@@ -59,10 +66,10 @@ class Replay(struct.PyTreeNode):
         if slots % length or rollout.reward.shape[1:] != self.steps.value.reward.shape[1:]:
             raise InputError(
                 f"A rollout with rewards of shape {rollout.reward.shape} does not fit a replay of "
-                f"{self.steps.value.reward.shape}. Collect rollout_steps of num_envs copies."
+                f"{self.steps.value.reward.shape}. Collect rollout_steps of num_envs environments."
             )
 
-        def write(stored: Any, new: Any) -> Any:
+        def write(stored: Array, new: Array | None) -> Array:
             if new is None:
                 return stored
             if stored.dtype.itemsize == 1 and stored.dtype != bool and new.dtype.kind == "f":
@@ -72,13 +79,22 @@ class Replay(struct.PyTreeNode):
         steps = jax.tree.map(write, self.steps.value, _plain(rollout))
         steps = _cut_at_gap(steps, (self.cursor - 1) % slots, self.cursor)
         filled = (self.filled + length).clip(max=slots)
-        return type(self)(PerEnv(steps, axis=1), (self.cursor + length) % slots, filled)
+        cursor = (self.cursor + length) % slots
+        return self.replace(steps=PerEnv(steps, axis=1), cursor=cursor, filled=filled)
 
-    def take(self, rows: Any, like: Transition, n: int = 1, gamma: Any = 1.0) -> Transition:
+    def sample(
+        self, key: jax.Array, size: int, like: Transition, n: int = 1, gamma: Scalar = 1.0
+    ) -> Batch:
+        """`take` for `size` steps drawn uniformly, with replacement."""
+        rows = jax.random.randint(key, (size,), 0, self.filled * self.steps.value.reward.shape[1])
+        on_host = isinstance(self.steps.value.reward, np.ndarray)
+        return self.take(np.asarray(rows) if on_host else rows, like, n, gamma)
+
+    def take(self, rows: Array, like: Transition, n: int = 1, gamma: Scalar = 1.0) -> Batch:
         """Steps by `slot * envs + env`, with the parts that the rollout `like` has.
 
         Each is merged with those after it, `n` in all, up to any agent's end or the newest step.
-        The reward is their discounted sum, and `extras["discount"]` weighs the value after them.
+        The reward is their discounted sum, and `discount` weighs the value after them.
         """
         kept = jax.tree.map(
             lambda stored, given: None if given is None else stored, self.steps.value, _plain(like)
@@ -97,9 +113,7 @@ class Replay(struct.PyTreeNode):
         next_obs, terminated, truncated = _rows(
             (steps.next_obs, steps.terminated, steps.truncated), last
         )
-        return Transition(
-            obs, action, reward, next_obs, terminated, truncated, {"discount": discount}
-        )
+        return Batch.of(Transition(obs, action, reward, next_obs, terminated, truncated), discount)
 
 
 def _cut_at_gap(steps: Transition, slot: ArrayLike, following: ArrayLike) -> Transition:
@@ -121,7 +135,7 @@ def _written(stored: Array, new: Array, slot: ArrayLike) -> Array:
     return lax.dynamic_update_slice_in_dim(stored, new.astype(stored.dtype), slot, 0)
 
 
-def _rows(tree: Any, rows: Any) -> Any:
+def _rows[Tree](tree: Tree, rows: Array) -> Tree:
     return jax.tree.map(
         lambda x: x.take(rows, axis=0) if isinstance(x, np.ndarray) else take(x, rows), tree
     )

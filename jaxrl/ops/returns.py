@@ -6,17 +6,15 @@ scalars or shaped like `rewards`. Gradients flow through every float argument.
 """
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.core.checks import as_array, as_count, check_range
 from jaxrl.core.errors import InputError, check_choice
+from jaxrl.core.types import ArrayLike, Scalar
 from jaxrl.ops.recurrence import SCHEDULES, Steps, solve, solve_window
 from jaxrl.ops.trajectory import along_axis, checked, floats
-
-ArrayLike = Any  # JAX or NumPy arrays, or nested lists
 
 
 def gae(
@@ -36,8 +34,18 @@ def gae(
         delta[t] = rewards[t] + gamma * (1 - terminated[t]) * next_values[t] - values[t]
         A[t] = delta[t] + gamma * lam * (1 - terminated[t]) * (1 - truncated[t]) * A[t + 1]
 
-    `next_values[t]` is the value of step `t`'s true successor, not of a reset observation.
-    The returns are `A + values`.
+    Args:
+        rewards: `[time, ...]`, with any batch axes. The next four have the same shape.
+        values: The value of each step's observation.
+        next_values: That of its true successor, which is never a reset observation.
+        terminated: True where the step ended its episode for good: there is no bootstrap.
+        truncated: True where a time limit ended it. Both flags stop the trace.
+        gamma: The discount, in [0, 1]: a scalar, or shaped like `rewards`. Likewise `lam`.
+        axis: The time axis.
+        schedule: "sequential" suits a CPU and "blocked" an accelerator; "auto" chooses.
+
+    Returns:
+        The advantages A and the returns `A + values`, each shaped like `rewards`.
     """
     check_choice("schedule", schedule, SCHEDULES)
     flags = {"terminated": terminated, "truncated": truncated}
@@ -61,6 +69,14 @@ def compute_gae(
 
     `dones[t]` says that step `t` terminated its episode. A time limit is no termination, and
     needs `gae`.
+
+    Args:
+        rewards: `[T, ...]`, as is `dones`.
+        values: `[T + 1, ...]`, ending with the value of the observation after the last step.
+        gamma: As in `gae`, like the rest.
+
+    Returns:
+        The advantages and the returns, each `[T, ...]`.
     """
     check_choice("schedule", schedule, SCHEDULES)
     rewards, dones, gamma, lam = checked(rewards, dones=dones, gamma=gamma, lam=lam, axis=axis)
@@ -87,7 +103,13 @@ def lambda_returns(
 ) -> Array:
     """Lambda-returns (Sutton and Barto, 2018, chapter 12).
 
-    G[t] = rewards[t] + gamma * ((1 - lam) * next_values[t] + lam * G[t + 1])
+        G[t] = rewards[t] + gamma * ((1 - lam) * next_values[t] + lam * G[t + 1])
+
+    Args:
+        rewards: `[time, ...]`. It and the other arguments are as in `gae`.
+
+    Returns:
+        G, shaped like `rewards`.
     """
     check_choice("schedule", schedule, SCHEDULES)
     flags = {"terminated": terminated, "truncated": truncated}
@@ -105,7 +127,14 @@ def discounted_returns(
     axis: int = 0,
     schedule: str = "auto",
 ) -> Array:
-    """`G[t] = rewards[t] + gamma * G[t + 1]`, bootstrapped at truncations and the last step."""
+    """`G[t] = rewards[t] + gamma * G[t + 1]`, bootstrapped at truncations and the last step.
+
+    Args:
+        rewards: `[time, ...]`. It and the other arguments are as in `gae`.
+
+    Returns:
+        G, shaped like `rewards`.
+    """
     arrays = (rewards, next_values, terminated, truncated)
     return lambda_returns(*arrays, gamma=gamma, lam=1.0, axis=axis, schedule=schedule)
 
@@ -120,7 +149,17 @@ def n_step_returns(
     gamma: ArrayLike = 0.99,
     axis: int = 0,
 ) -> Array:
-    """`n` discounted rewards and then a bootstrap, or fewer where the episode or the data ends."""
+    """`n` discounted rewards and then a bootstrap, or fewer where the episode or the data ends.
+
+        G[t] = sum(gamma^k * rewards[t + k] for k < n) + gamma^n * next_values[t + n - 1]
+
+    Args:
+        rewards: `[time, ...]`. It and the other arguments are as in `gae`.
+        n: The most rewards in a return.
+
+    Returns:
+        G, shaped like `rewards`.
+    """
     flags = {"terminated": terminated, "truncated": truncated}
     arrays = checked(rewards, next_values=next_values, **flags, gamma=gamma, axis=axis)
     return _n_step_returns(*arrays, axis=axis, n=min(as_count("n", n), arrays[0].shape[axis]))
@@ -148,6 +187,14 @@ def vtrace(
 
         E[t] = rho[t] * delta[t] + gamma * c[t] * E[t + 1]
         advantages[t] = rho[t] * (delta[t] + gamma * lam * E[t + 1]);  targets = values + E
+
+    Args:
+        rewards: `[time, ...]`. It and the other arguments are as in `gae`.
+        ratios: Shaped like `rewards`, and not negative.
+        max_rho: The paper's rho-bar; `max_c` is its c-bar.
+
+    Returns:
+        The advantages and the targets, each shaped like `rewards`.
     """
     check_choice("schedule", schedule, SCHEDULES)
     given = {"values": values, "next_values": next_values, "ratios": ratios}
@@ -158,7 +205,7 @@ def vtrace(
     return _vtrace(*arrays, max_rho, max_c, axis=axis, schedule=schedule)
 
 
-def td_target(rewards: Array, next_values: Array, terminated: Array, gamma: Any) -> Array:
+def td_target(rewards: Array, next_values: Array, terminated: Array, gamma: Scalar) -> Array:
     """The one-step target. The value after a termination is never read, so it may be NaN."""
     return rewards + gamma * jnp.where(terminated, 0, next_values)
 
@@ -170,8 +217,8 @@ def _ends(terminated: Array, truncated: Array) -> Array:
 
 @along_axis
 def _gae(
-    r: Array, v: Array, v_next: Array, terminated: Array, truncated: Any, gamma: Any, lam: Any,
-    *, schedule: str,
+    r: Array, v: Array, v_next: Array, terminated: Array, truncated: Array,
+    gamma: Scalar, lam: Scalar, *, schedule: str,
 ) -> tuple[Array, Array]:  # fmt: skip
     r, v, v_next, gamma, lam = floats(r, v, v_next, gamma, lam)
     delta = td_target(r, v_next, terminated, gamma) - v
@@ -181,14 +228,14 @@ def _gae(
 
 @along_axis
 def _compute_gae(
-    r: Array, v: Array, dones: Array, gamma: Any, lam: Any, *, schedule: str
+    r: Array, v: Array, dones: Array, gamma: Scalar, lam: Scalar, *, schedule: str
 ) -> tuple[Array, Array]:
     return _gae(r, v[:-1], v[1:], dones, False, gamma, lam, axis=0, schedule=schedule)
 
 
 @along_axis
 def _lambda_returns(
-    r: Array, v_next: Array, terminated: Array, truncated: Array, gamma: Any, lam: Any,
+    r: Array, v_next: Array, terminated: Array, truncated: Array, gamma: Scalar, lam: Scalar,
     *, schedule: str,
 ) -> Array:  # fmt: skip
     r, v_next, gamma, lam = floats(r, v_next, gamma, lam)
@@ -199,7 +246,7 @@ def _lambda_returns(
 
 @along_axis
 def _n_step_returns(
-    r: Array, v_next: Array, terminated: Array, truncated: Array, gamma: Any, *, n: int
+    r: Array, v_next: Array, terminated: Array, truncated: Array, gamma: Scalar, *, n: int
 ) -> Array:
     r, v_next, gamma = floats(r, v_next, gamma)
     ends = _ends(terminated, truncated)
@@ -210,7 +257,7 @@ def _n_step_returns(
 @along_axis
 def _vtrace(
     r: Array, v: Array, v_next: Array, ratios: Array, terminated: Array, truncated: Array,
-    gamma: Any, lam: Any, max_rho: Any, max_c: Any, *, schedule: str,
+    gamma: Scalar, lam: Scalar, max_rho: Scalar, max_c: Scalar, *, schedule: str,
 ) -> tuple[Array, Array]:  # fmt: skip
     r, v, v_next, ratios, gamma, lam = floats(r, v, v_next, ratios, gamma, lam)
     ends = _ends(terminated, truncated)

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxrl.core.errors import InputError
 from jaxrl.core.records import PerEnv, Transition, as_observation
-from jaxrl.ops.moments import root
+from jaxrl.ops.moments import safe_sqrt
 from jaxrl.ops.recurrence import Steps, solve
 from jaxrl.ops.running import Moments
 
@@ -35,16 +35,18 @@ class RewardScale(struct.PyTreeNode):
     @property
     def offset(self) -> jax.Array:
         """The part of the sums' mean that would dwarf their differences; usually none."""
-        reach = _REACH * root(self.moments.variance)
+        reach = _REACH * safe_sqrt(self.moments.variance)
         mean = self.moments.mean
         return jnp.where(reach > 0, mean - jnp.clip(mean, -reach, reach), 0)
 
     @property
     def divisor(self) -> jax.Array:
         """The sums' standard deviation. The mean's share covers sums that never vary."""
-        return root(self.moments.variance + ((self.moments.mean - self.offset) / _REACH) ** 2, 1)
+        return safe_sqrt(
+            self.moments.variance + ((self.moments.mean - self.offset) / _REACH) ** 2, 1
+        )
 
-    def add(self, rollout: Transition, gamma: ArrayLike, axis_name: str | None = None) -> Self:
+    def update(self, rollout: Transition, gamma: ArrayLike) -> Self:
         """Take in the rollout that follows the last one."""
         if rollout.reward.shape[1:] != self.sums.value.shape:
             raise InputError(
@@ -56,7 +58,7 @@ class RewardScale(struct.PyTreeNode):
         rewards = jnp.asarray(rollout.reward, jnp.float32).at[0].add(gamma * self.sums.value)
         # The estimators' recurrence, with time reversed.
         sums = solve(Steps(rewards[::-1], gamma, jnp.roll(ended, 1, axis=0)[::-1]), "auto")[::-1]
-        moments = self.moments.add(sums, as_observation(rollout.obs).alive, axis_name)
+        moments = self.moments.update(sums, as_observation(rollout.obs).alive)
         return type(self)(moments, PerEnv(jnp.where(ended[-1], 0, sums[-1])))
 
     def normalize(self, rollout: Transition, gamma: ArrayLike) -> jax.Array:
@@ -108,16 +110,18 @@ class ValueScale(struct.PyTreeNode):
     def divisor(self) -> jax.Array:
         """The standard deviation of those errors."""
         rounding = 1e-6 * self.steps.mean[..., 0]
-        return root(self.errors.variance + rounding**2, 1)
+        return safe_sqrt(self.errors.variance + rounding**2, 1)
 
-    def add(
-        self, reward: jax.Array, discount: jax.Array, where: jax.Array | None, axis_name: str | None
-    ) -> Self:
+    def update(self, reward: jax.Array, discount: jax.Array, where: jax.Array | None) -> Self:
         """Take in a batch. `discount` weighs the next value, so it is 0 at a termination."""
         both = jnp.stack([reward, 1 - discount], -1)
-        steps = self.steps.add(both, None if where is None else where[..., None], axis_name)
+        steps = self.steps.update(both, None if where is None else where[..., None])
         errors = reward - (1 - discount) * self.replace(steps=steps).constant[None]
-        return type(self)(steps, self.errors.add(errors, where, axis_name))
+        return type(self)(steps, self.errors.update(errors, where))
+
+    def normalize(self, reward: jax.Array, discount: jax.Array) -> jax.Array:
+        """The rewards whose values are the critic's outputs."""
+        return (reward - (1 - discount) * self.offset[None]) / self.divisor[None]
 
     def to_value(self, outputs: jax.Array) -> jax.Array:
         """A critic's outputs in the rewards' own units."""

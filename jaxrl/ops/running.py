@@ -1,4 +1,4 @@
-"""Running statistics. Each kind takes in batches with `add`, and applies itself by `normalize`."""
+"""Running statistics. Each kind takes in batches with `update`, and applies by `normalize`."""
 
 from typing import Self
 
@@ -10,6 +10,7 @@ from flax import struct
 from jax import lax
 
 from jaxrl.ops.moments import mean_and_variance
+from jaxrl.ops.parallel import pmax, psum
 
 _CLIP = 10
 
@@ -31,9 +32,7 @@ class Moments(struct.PyTreeNode):
         zeros, ones = jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32)
         return cls(zeros, ones, jnp.copy(zeros))
 
-    def add(
-        self, x: jax.Array, where: jax.Array | None = None, axis_name: str | None = None
-    ) -> Self:
+    def update(self, x: jax.Array, where: jax.Array | None = None) -> Self:
         """Take in a batch. Its leading axes are those that the moments lack."""
         chex.assert_shape(x, (..., *self.mean.shape))
         x = x.astype(jnp.float32)
@@ -42,11 +41,10 @@ class Moments(struct.PyTreeNode):
             added = jnp.float32(x.size // self.mean.size)
         else:
             added = jnp.broadcast_to(where, x.shape).sum(axes, dtype=jnp.float32)
-        if axis_name is not None:
-            added = lax.psum(added, axis_name)
         # Averaging differences keeps a constant's variance at exactly 0, and a large mean precise.
-        origin = lax.select(self.count > 0, self.mean, _first_row(x, where, self.mean, axis_name))
-        shift, variance = mean_and_variance(x - _like(origin, x), where, axes, axis_name)
+        origin = lax.select(self.count > 0, self.mean, _first_row(x, where, self.mean))
+        shift, variance = mean_and_variance(x - _like(origin, x), where, axes)
+        added = psum(added)
         count = self.count + added
         share = added / jnp.maximum(count, 1)
         variance = (1 - share) * (self.variance + share * shift**2) + share * variance
@@ -72,17 +70,13 @@ class Range(struct.PyTreeNode):
         """The declared bounds, until the first batch replaces them."""
         return cls(jnp.float32(low), jnp.float32(high), jnp.bool_(False))
 
-    def add(
-        self, x: jax.Array, where: jax.Array | None = None, axis_name: str | None = None
-    ) -> Self:
+    def update(self, x: jax.Array, where: jax.Array | None = None) -> Self:
         """Take in a batch of any shape."""
         x = x.astype(jnp.float32)
         where = None if where is None else jnp.broadcast_to(where, x.shape)
         low = x.min(where=where, initial=jnp.where(self.started, self.low, self.high))
         high = x.max(where=where, initial=jnp.where(self.started, self.high, self.low))
-        if axis_name is not None:
-            low, high = lax.pmin(low, axis_name), lax.pmax(high, axis_name)
-        return type(self)(low, high, jnp.bool_(True))
+        return type(self)(-pmax(-low), pmax(high), jnp.bool_(True))
 
     def normalize(self, x: jax.Array) -> jax.Array:
         """`x` with the range at [0, 1], clipped to +-10."""
@@ -95,9 +89,7 @@ class Divisor(struct.PyTreeNode):
 
     value: float = struct.field(pytree_node=False)
 
-    def add(
-        self, x: jax.Array, where: jax.Array | None = None, axis_name: str | None = None
-    ) -> Self:
+    def update(self, x: jax.Array, where: jax.Array | None = None) -> Self:
         """This same divisor."""
         return self
 
@@ -113,11 +105,8 @@ def _like(statistic: jax.Array, x: jax.Array) -> jax.Array:
     return jnp.broadcast_to(statistic, x.shape)
 
 
-def _first_row(
-    x: jax.Array, where: jax.Array | None, like: jax.Array, axis_name: str | None
-) -> jax.Array:
+def _first_row(x: jax.Array, where: jax.Array | None, like: jax.Array) -> jax.Array:
     """A row of `x` that all devices agree on, with 0 for entries that do not count."""
     first = (0,) * (x.ndim - like.ndim)
     row = x[first] if where is None else jnp.where(_like(where, x)[first], x[first], 0)
-    row = lax.stop_gradient(row)
-    return row if axis_name is None else lax.pmax(row, axis_name)
+    return pmax(lax.stop_gradient(row))

@@ -1,13 +1,12 @@
 """What a batch of advantages looks like, cheaply enough to log at every iteration."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxrl.core.records import Metrics
-from jaxrl.ops.moments import mean, root
+from jaxrl.core.types import Metrics, Scalar
+from jaxrl.ops.moments import masked_mean, safe_sqrt
+from jaxrl.ops.parallel import pmax, shard_axis
 from jaxrl.ops.returns import discounted_returns, td_target
 
 # In standard deviations from the mean. The first and last bins take all that lies beyond.
@@ -23,15 +22,15 @@ def advantage_statistics(
     advantages: Array,
     normalized: Array,
     *,
-    gamma: Any,
-    where: Any = None,
-    axis_name: str | None = None,
+    gamma: Scalar,
+    where: Array | None = None,
 ) -> Metrics:
     """Scalars that describe a `[time, ...]` batch, and a histogram of its advantages.
 
     Values are compared with observed returns, since a lambda-return contains the value itself.
-    `where` selects the entries that count; `axis_name` is an axis that the batch is spread over.
+    `where` selects the entries that count.
     """
+    axis_name = shard_axis()
     td_errors = td_target(rewards, next_values, terminated, gamma) - values
     returns = discounted_returns(rewards, next_values, terminated, truncated, gamma=gamma)
     # One row for each quantity, so that all of them share each reduction.
@@ -40,20 +39,18 @@ def advantage_statistics(
         where = jnp.broadcast_to(where, rewards.shape).reshape(1, -1)
         rows = jnp.where(where, rows, 0)
 
-    means = mean(rows, where, 1, axis_name)
+    means = masked_mean(rows, where, 1, axis_name)
     centred = rows - means[:, None]
     products = jnp.concatenate([jnp.square(centred), centred[3:4] * centred[4:5]])
-    moments = mean(products, where, 1, axis_name)
-    rms = root(moments[:6] + jnp.square(means))
-    # What the mean's rounding leaves of a constant is no spread.
-    stds = root(moments[:6])
+    moments = masked_mean(products, where, 1, axis_name)
+    rms = safe_sqrt(moments[:6] + jnp.square(means))
+    # What the mean's rounding leaves of a constant is no variance.
+    stds = safe_sqrt(moments[:6])
     stds = jnp.where(stds <= 8 * jnp.finfo(stds.dtype).eps * rms, 0, stds)
-    largest = jnp.abs(rows[:2]).max(1)
-    if axis_name is not None:
-        largest = lax.pmax(largest, axis_name)
+    largest = pmax(jnp.abs(rows[:2]).max(1))
 
-    spreads = stds[3] * stds[4]
-    correlation = jnp.clip(moments[6] / jnp.where(spreads == 0, jnp.inf, spreads), -1, 1)
+    product = stds[3] * stds[4]
+    correlation = jnp.clip(moments[6] / jnp.where(product == 0, jnp.inf, product), -1, 1)
     scores = centred[0] / jnp.where(stds[0] == 0, jnp.inf, stds[0])
     return {
         "advantage_mean": means[0],
@@ -74,8 +71,8 @@ def advantage_statistics(
     }
 
 
-def _histogram(scores: Array, where: Any, axis_name: str | None) -> Array:
+def _histogram(scores: Array, where: Array | None, axis_name: str | None) -> Array:
     """The share of `scores` in each bin, by comparison: a scatter would cost far more."""
     edges = np.concatenate([[-np.inf], HISTOGRAM_EDGES, [np.inf]]).astype(scores.dtype)[:, None]
     inside = (scores[None] >= edges[:-1]) & (scores[None] < edges[1:])
-    return mean(inside.astype(scores.dtype), where, 1, axis_name)
+    return masked_mean(inside.astype(scores.dtype), where, 1, axis_name)

@@ -9,12 +9,13 @@ import numpy as np
 
 from jaxrl.core.checks import as_array, check_range
 from jaxrl.core.errors import InputError
+from jaxrl.core.types import ArrayLike
 
 _FLAGS = ("dones", "terminated", "truncated")
 _FRACTIONS = ("gamma", "lam")
 
 
-def checked(rewards: Any, *, axis: int = 0, **others: Any) -> list[Any]:
+def checked(rewards: ArrayLike, *, axis: int = 0, **others: ArrayLike) -> list[Any]:
     """The arguments as arrays shaped like `rewards`, in order. gamma and lam may be scalars."""
     rewards = as_array("rewards", rewards)
     if rewards.ndim and not (_is_integer(axis) and -rewards.ndim <= axis < rewards.ndim):
@@ -33,7 +34,7 @@ def _is_integer(value: object) -> bool:
     return isinstance(value, (int, np.integer)) and not isinstance(value, bool)
 
 
-def _like(shape: tuple[int, ...], name: str, value: Any) -> Any:
+def _like(shape: tuple[int, ...], name: str, value: ArrayLike) -> Any:
     fraction = name in _FRACTIONS
     if fraction and isinstance(value, (int, float)):
         check_range(name, value, 0, 1)
@@ -53,7 +54,7 @@ def _like(shape: tuple[int, ...], name: str, value: Any) -> Any:
     return value
 
 
-def floats(*arrays: Any) -> list[jax.Array]:
+def floats(*arrays: ArrayLike) -> list[jax.Array]:
     """The arrays in their common float type, which is at least float32."""
     dtype = jnp.result_type(jnp.float32, *arrays)
     return [jnp.asarray(x, dtype) for x in arrays]

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
@@ -18,12 +17,19 @@ from jaxrl.core.checks import as_key
 from jaxrl.core.errors import InputError, check_choice
 from jaxrl.core.protocols import on_host
 from jaxrl.core.spec import check_compatible
+from jaxrl.core.types import PathLike, Seed
+from jaxrl.envs.host.env import HostEnv
 from jaxrl.envs.simple_spread import SimpleSpread
 from jaxrl.models import validity
-from jaxrl.reports.drawing import draw_episodes
+from jaxrl.models.policy import Policy
+from jaxrl.reports.baselines import Blind
+from jaxrl.reports.drawing import Play, draw_episodes
 from jaxrl.storage.files import as_path, write_file
+from jaxrl.training.acting import Actor
+from jaxrl.training.device_evaluation import DeviceWave
 from jaxrl.training.evaluation import as_limited_count
-from jaxrl.training.host_collect import seeds
+from jaxrl.training.host.collector import seeds
+from jaxrl.training.host.evaluation import HostWave
 
 _LARGEST_SIDE = 480  # of a host environment's frames, all of which are held in memory
 _MOST_EPISODES, _MOST_STEPS, _MOST_PIXELS = 1_000, 100_000, 2**31
@@ -32,11 +38,11 @@ Film = Iterator[tuple[Image.Image, int]]  # frames, and the milliseconds of each
 
 
 def render(
-    policy: Any,
-    env: Any,
-    path: Any,
+    policy: Policy,
+    env: SimpleSpread | HostEnv,
+    path: PathLike,
     *,
-    key: Any = 0,
+    key: Seed = 0,
     episodes: int = 3,
     max_steps: int = 500,
     dynamic_rescaling: bool = False,
@@ -47,8 +53,15 @@ def render(
     environment draws itself, with `render_mode="rgb_array"`.
 
     Args:
+        policy: Such as `run.policy`.
+        env: simple_spread, or a host environment.
+        path: A .gif file.
+        key: Draws the episodes, of which there are `episodes`.
         max_steps: Where to cut each episode.
         dynamic_rescaling: Whether simple_spread's view follows the agents, or stays fixed.
+
+    Returns:
+        The file's path.
     """
     file, key = as_path("path", path), as_key(key)
     episodes = as_limited_count("episodes", episodes, _MOST_EPISODES)
@@ -66,7 +79,7 @@ def render(
         )
     check_compatible(policy.spec, env.spec)
     validity.check_weights(policy)
-    if not on_host(env):
+    if isinstance(env, SimpleSpread):
         film = _spread(policy, env, jax.random.split(key, episodes), max_steps, dynamic_rescaling)
     elif dynamic_rescaling:
         raise InputError(
@@ -74,7 +87,7 @@ def render(
             "itself: give any such option when you make it."
         )
     else:
-        film = _host(policy, env, np.asarray(seeds(key, episodes)).tolist(), max_steps)
+        film = _host(policy, env, np.asarray(seeds(key, episodes)), max_steps)
     frames, durations = zip(*_within_memory(film), strict=True)
     gif = io.BytesIO()
     frames[0].save(gif, "GIF", append_images=frames[1:], duration=durations, loop=0, save_all=True)
@@ -92,70 +105,39 @@ def _within_memory(film: Film) -> Film:
         yield frame, duration
 
 
-def _spread(policy: Any, env: SimpleSpread, keys: jax.Array, max_steps: int, rescale: bool) -> Film:
+def _spread(
+    policy: Policy, env: SimpleSpread, keys: jax.Array, max_steps: int, rescale: bool
+) -> Film:
+    def play(policy: Actor, greedy: bool, key: jax.Array) -> Play:
+        wave = DeviceWave.start(policy, env, greedy, key, 1)
+        returns, worlds = [], []
+        for time in range(min(max_steps, env.max_cycles) + 1):
+            returns.append(wave.advance(time).returns.mean())
+            worlds.append(jax.device_get(wave.state.episodes.envs.state))
+        return worlds[0].landmarks[0], np.stack([x.position[0] for x in worlds]), np.array(returns)
+
     for key in keys:
-        played, seen = jax.device_get(_play_both(policy, env, key, min(max_steps, env.max_cycles)))
-        validity.check_observations(env.spec, seen)
-        for _, _, returns in played:
-            validity.check_rewards(returns)
-        *frames, last = draw_episodes(
-            dict(zip(("Trained", "Random"), played, strict=True)), rescale
-        )
+        plays = {"Trained": play(policy, True, key), "Random": play(Blind(env.spec), False, key)}
+        *frames, last = draw_episodes(plays, rescale)
         yield from ((frame, 50) for frame in frames)
         yield last, _PAUSE
 
 
-@partial(jax.jit, static_argnames="length")
-def _play_both(policy: Any, env: SimpleSpread, key: jax.Array, length: int) -> Any:
-    """The plays of the policy and of random actions, and the observations that the policy saw.
-
-    A play is the landmarks, and the positions and returns over time.
-    """
-    reset_key, key = jax.random.split(key)
-    start, first = env.reset(reset_key)
-
-    def at_random(memory: Any, obs: Any, key: jax.Array) -> Any:
-        if env.continuous_actions:
-            return memory, jax.random.uniform(key, (env.N, 5), jnp.float32)
-        return memory, jax.random.randint(key, (env.N,), 0, 5)
-
-    def play(decide: Any) -> Any:
-        def advance(carry: Any, key: jax.Array) -> Any:
-            memory, world, obs = carry
-            memory, action = decide(memory, obs, key)
-            world, result = env.step(key, world, action)
-            return (memory, world, result.obs), (world.position, result.reward.mean(), obs)
-
-        carry = policy.initial_memory(), start, first
-        positions, rewards, seen = jax.lax.scan(advance, carry, jax.random.split(key, length))[1]
-        returns = jnp.cumulative_sum(rewards, include_initial=True)
-        return (start.landmarks, jnp.concatenate([start.position[None], positions]), returns), seen
-
-    trained, seen = play(lambda memory, obs, _: policy.step(memory, obs))
-    return (trained, play(at_random)[0]), seen
-
-
-def _host(policy: Any, env: Any, episode_seeds: list[int], max_steps: int) -> Film:
+def _host(policy: Policy, env: HostEnv, episode_seeds: np.ndarray, max_steps: int) -> Film:
     make = env.make_one
     with contextlib.suppress(TypeError):  # one that takes no such argument may set the mode itself
         inspect.signature(make).bind(render_mode="rgb_array")
         make = partial(make, render_mode="rgb_array")
     drawn = dataclasses.replace(env, make_one=make, workers=0)
     with contextlib.closing(drawn.open(1, restart=False)) as batch:
-        (raw,) = batch.envs
+        (raw,) = batch.envs  # type: ignore[union-attr]
         rate = getattr(raw, "metadata", {}).get("render_fps") or 30
         duration = max(round(100 / rate), 2) * 10  # browsers slow down anything under 20 ms
         for seed in episode_seeds:
-            batch.reset([seed])
-            memory = policy.initial_memory((1,))
-            for _ in range(max_steps):
+            wave = HostWave(policy, env, True, batch, seed[None], jax.random.key(0))
+            for time in range(1, max_steps + 1):
                 yield _picture(raw), duration
-                obs = env.observation(batch.frame["obs"].copy())
-                validity.check_observations(env.spec, obs)
-                memory, action = policy.step(memory, obs)
-                batch.step(np.asarray(action))
-                validity.check_rewards(batch.frame["reward"])
-                if batch.frame["ended"][0]:
+                if wave.advance(time).finished[0]:
                     break
             yield _picture(raw), _PAUSE
 

@@ -13,6 +13,7 @@ from jaxrl.core.records import as_observation
 from jaxrl.core.spaces import Box
 from jaxrl.core.spec import EnvSpec
 from jaxrl.ops.distributions import Categorical
+from jaxrl.training.acting import Actor
 from jaxrl.training.evaluation import evaluate
 
 _DEVICE_EPISODES, _HOST_EPISODES = 128, 16
@@ -27,7 +28,7 @@ class Baselines:
         self.random = functools.cache(self._random)
         self.constant = functools.cache(self._constant)
 
-    def returns(self, policy: object, max_steps: int, greedy: bool = True) -> np.ndarray:
+    def returns(self, policy: Actor, max_steps: int, greedy: bool = True) -> np.ndarray:
         """The returns of `policy` in episodes of up to `max_steps`."""
         episodes = _HOST_EPISODES if on_host(self._env()) else _DEVICE_EPISODES
         played = evaluate(

@@ -11,16 +11,18 @@ import numpy as np
 
 from jaxrl.core.errors import InputError
 from jaxrl.core.protocols import Env
+from jaxrl.core.types import PathLike, Rows
 from jaxrl.reports.advice import settings_of
 from jaxrl.reports.baselines import Baselines
 from jaxrl.reports.improvement import Trial
 from jaxrl.storage.files import as_path
 from jaxrl.storage.history import read_history
+from jaxrl.training.acting import Actor
 from jaxrl.training.state import Divergence, Run
 from jaxrl.training.summary import label
-from jaxrl.training.sweep import Sweep
+from jaxrl.training.sweep_result import Sweep
 
-Columns = dict[str, np.ndarray]
+type Source = PathLike | Run | Sweep
 Place = dict[str, object]
 
 
@@ -33,7 +35,7 @@ class Member:
         place: Its value on each axis of a sweep.
     """
 
-    metrics: Columns
+    metrics: Rows
     divergence: str | None
     settings: dict[str, object] | None
     place: Place
@@ -53,10 +55,10 @@ class Curves:
     settings: dict[str, list[Member]]
     team: bool
     config: dict[str, Any]
-    _players: tuple[Baselines, Callable[[Place], object]] | None = None
+    _players: tuple[Baselines, Callable[[Place], Actor]] | None = None
 
     @classmethod
-    def of(cls, source: Any) -> Self:
+    def of(cls, source: Source | Self) -> Self:
         """From a folder, a `Run` or a `Sweep`. The runs of a `vmap` count as seeds."""
         if isinstance(source, cls):
             return source
@@ -70,10 +72,10 @@ class Curves:
             settings = _settings(history.metrics, history.axes, diverged, agent or None)
             return cls(as_path("source", source).name, settings, bool(config.get("agents")), config)
         if isinstance(source, Sweep):
-            agent = source.agent
-            fields = vars(agent) if dataclasses.is_dataclass(agent) else {}
-            config = {"agent": {"class": type(agent).__name__, **fields}, "axes": source.axes}
-            settings = _settings(source.metrics, source.axes, source.diverged, settings_of(agent))
+            own = source.agent
+            fields: dict[str, object] = vars(own) if dataclasses.is_dataclass(own) else {}
+            config = {"agent": {"class": type(own).__name__, **fields}, "axes": source.axes}
+            settings = _settings(source.metrics, source.axes, source.diverged, settings_of(own))
             curves = cls("Sweep", settings, bool(source.env.spec.agents), config)
             return curves.played_with(lambda: source.env, lambda at: source.select(**at).policy)
         if isinstance(source, Run):
@@ -87,7 +89,7 @@ class Curves:
             f"got {type(source).__name__}."
         )
 
-    def played_with(self, env: Callable[[], Env], policy: Callable[[Place], object]) -> Self:
+    def played_with(self, env: Callable[[], Env], policy: Callable[[Place], Actor]) -> Self:
         """These curves, with functions that give the environment and each member's policy."""
         return dataclasses.replace(self, _players=(Baselines(env), policy))
 
@@ -118,7 +120,7 @@ def _members(run: Run) -> list[Member]:
 
 
 def _settings(
-    metrics: Columns, axes: dict[str, Any], diverged: Any, agent: dict[str, object] | None
+    metrics: Rows, axes: dict[str, Any], diverged: Any, agent: dict[str, object] | None
 ) -> dict[str, list[Member]]:
     shape = tuple(map(len, axes.values()))
     if axes:

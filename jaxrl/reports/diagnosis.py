@@ -1,11 +1,11 @@
 """Findings about one batch. Each needs an effect that is both large and beyond chance."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
 
+from jaxrl.core.types import ArrayLike
 from jaxrl.ops.normalize import normalize_advantages
 from jaxrl.ops.statistics import advantage_statistics
 from jaxrl.reports.batch import Batch
@@ -18,20 +18,23 @@ _statistics = jax.jit(advantage_statistics)
 
 
 def diagnose(
-    rewards: Any,
-    values: Any,
-    next_values: Any,
-    terminated: Any,
-    truncated: Any,
+    rewards: ArrayLike,
+    values: ArrayLike,
+    next_values: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
     *,
-    gamma: Any = 0.99,
-    lam: Any = 0.95,
-    advantages: Any = None,
+    gamma: ArrayLike = 0.99,
+    lam: ArrayLike = 0.95,
+    advantages: ArrayLike | None = None,
 ) -> Diagnosis:
     """Statistics and findings for a `[time, env, ...]` batch from any training code.
 
     The arguments are `gae`'s, as JAX or NumPy arrays, PyTorch tensors or lists. Give your own
     `advantages`, raw or normalised, to have them examined and any mistake in them named.
+
+    Returns:
+        The findings, with the statistics behind them. It prints as a table.
     """
     arrays = {"rewards": rewards, "values": values, "next_values": next_values}
     arrays |= {} if advantages is None else {"advantages": advantages}
@@ -71,7 +74,7 @@ def _non_finite(name: str, x: np.ndarray) -> Iterator[Finding]:
         first = np.unravel_index(bad.argmax(), bad.shape)
         causes = {
             "rewards": "Look at the environment's state and action there.",
-            "advantages": "Look for a division by a zero spread, or a NaN multiplied by a mask.",
+            "advantages": "Look for a division by zero, or a NaN multiplied by a mask.",
         }
         yield Finding(
             "non_finite",
@@ -82,21 +85,21 @@ def _non_finite(name: str, x: np.ndarray) -> Iterator[Finding]:
 
 
 def _scale(batch: Batch, advantages: np.ndarray) -> Iterator[Finding]:
-    spread, largest, reward = advantages.std(), abs(advantages).max(), abs(batch.rewards).max()
-    if spread <= 1e-6 * max(_rms(batch.values), 1):
+    std, largest, reward = advantages.std(), abs(advantages).max(), abs(batch.rewards).max()
+    if std <= 1e-6 * max(_rms(batch.values), 1):
         yield Finding(
             "collapsed_advantages",
-            f"The advantages' spread is {spread:.3g}, with rewards up to {reward:.3g} and values "
-            f"up to {abs(batch.values).max():.3g}: they favour no action over another.",
+            f"The advantages' standard deviation is {std:.3g}, with rewards up to {reward:.3g} "
+            f"and values up to {abs(batch.values).max():.3g}: they favour no action over another.",
             "Unless the task is solved, check that rewards arrive and are not tiny, and explore "
             "more. Normalising these only magnifies rounding error.",
         )
     # No return can exceed reward / (1 - gamma).
-    elif spread > 1e4 or largest * (1 - batch.gamma.max()) > 10 * reward > 0:
+    elif std > 1e4 or largest * (1 - batch.gamma.max()) > 10 * reward > 0:
         yield Finding(
             "exploding_advantages",
-            f"Advantages reach {largest:.3g} with a spread of {spread:.3g}, from rewards of at "
-            f"most {reward:.3g}.",
+            f"Advantages reach {largest:.3g} with a standard deviation of {std:.3g}, from "
+            f"rewards of at most {reward:.3g}.",
             "Scale large rewards down. If they are small, the critic has diverged: lower its "
             "learning rate, and clip its gradient if you do not.",
         )

@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from jaxrl.envs.simple_spread import AGENT_RADIUS, LANDMARK_RADIUS
 
+type Play = tuple[np.ndarray, np.ndarray, np.ndarray]
 _SIDE, _HEADER, _GAP = 320, 34, 8  # in pixels
 _FINE = 3  # Pillow draws no smooth edges, so we draw larger and shrink
 _FIXED_VIEW = 1.6  # from the centre to an edge; everything starts within 1
@@ -16,7 +17,7 @@ _INK, _PAPER, _FLOOR = (28, 33, 38), (255, 255, 255), (243, 245, 247)
 _AGENT, _COLLIDING, _COVERED = (0, 114, 178), (213, 94, 0), (0, 200, 140)
 
 
-def draw_episodes(teams: dict[str, Any], rescale: bool) -> Iterator[Image.Image]:
+def draw_episodes(teams: dict[str, Play], rescale: bool) -> Iterator[Image.Image]:
     """Two frames a step, with a panel for each `name: (landmarks, positions, returns)`.
 
     Positions are `[time, agent, 2]` and returns `[time]`, both from before the first step.

@@ -2,7 +2,7 @@
 
 import dataclasses
 import textwrap
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -74,7 +74,7 @@ class Diagnosis:
         return [moments, lambdas]
 
 
-def fill(template: str, **values: Any) -> str:
+def fill(template: str, **values: object) -> str:
     """One of the HTML templates, with every value escaped."""
     import jinja2
 
@@ -83,7 +83,7 @@ def fill(template: str, **values: Any) -> str:
     return pages.get_template(template).render(values)
 
 
-def place(index: Any) -> str:
+def place(index: Sequence[int]) -> str:
     """An index into a `[time, env, agent]` array, in words."""
     axes = ("step", "environment", "agent", *["entry"] * len(index))
     return ", ".join(f"{axis} {i}" for axis, i in zip(axes, index, strict=False))

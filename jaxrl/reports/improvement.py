@@ -15,6 +15,7 @@ import numpy as np
 from jaxrl.core.errors import JaxrlError
 from jaxrl.reports.baselines import Baselines
 from jaxrl.reports.series import binned
+from jaxrl.training.acting import Actor
 
 _HORIZON = 1000  # the fewest steps that an episode is given
 _SHORT = 10  # in episodes of so few steps, random actions find what there is to find
@@ -27,7 +28,7 @@ class Trial:
     """The means to play a run's final policy. Either may raise a `JaxrlError`."""
 
     baselines: Baselines
-    policy: Callable[[], object]
+    policy: Callable[[], Actor]
 
 
 @dataclasses.dataclass(frozen=True)

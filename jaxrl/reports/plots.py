@@ -12,7 +12,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from jaxrl.core.errors import InputError, nearest
 from jaxrl.ops.statistics import HISTOGRAM_EDGES
-from jaxrl.reports.curves import Curves, Member
+from jaxrl.reports.curves import Curves, Member, Source
 from jaxrl.reports.series import binned
 
 # Okabe and Ito's colours, which the colour-blind can tell apart.
@@ -20,7 +20,7 @@ _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#
 _POINTS = 80
 TITLES = {
     "advantage_mean": "Advantages: mean",
-    "advantage_std": "Advantages: spread",
+    "advantage_std": "Advantages: standard deviation",
     "advantage_max": "Advantages: largest magnitude",
     "normalized_max": "Normalised: largest magnitude",
     "td_error_mean": "TD errors: mean",
@@ -45,10 +45,19 @@ class Plot(Figure):
         return file.getvalue()
 
 
-def plot_metric(source: Any, name: str = "episode_return", *, ax: Axes | None = None) -> Figure:
+def plot_metric(
+    source: Source | Curves, name: str = "episode_return", *, ax: Axes | None = None
+) -> Figure:
     """A metric against steps: for each setting, the median and the middle 80% of its seeds.
 
-    Long runs are averaged over neighbouring iterations. Returns the figure of `ax`, or a new one.
+    Long runs are averaged over neighbouring iterations.
+
+    Args:
+        source: A `Run`, a `Sweep`, or the folder of either.
+        ax: Where to draw; by default a new figure.
+
+    Returns:
+        The figure.
     """
     curves = Curves.of(source)
     scalars = [metric for metric, shape in curves.shapes.items() if not shape]
@@ -61,8 +70,15 @@ def plot_metric(source: Any, name: str = "episode_return", *, ax: Axes | None = 
     return _figure(ax)
 
 
-def plot_statistics(source: Any) -> Figure:
-    """A panel for each of the advantage, critic and policy statistics that were logged."""
+def plot_statistics(source: Source | Curves) -> Figure:
+    """A panel for each of the advantage, critic and policy statistics that were logged.
+
+    Args:
+        source: A `Run`, a `Sweep`, or the folder of either.
+
+    Returns:
+        The figure.
+    """
     curves = Curves.of(source)
     if not (names := [name for name in TITLES if name in curves.shapes]):
         raise InputError(f"None of the statistics was logged: {', '.join(TITLES)}.")
@@ -75,14 +91,23 @@ def plot_statistics(source: Any) -> Figure:
     return figure
 
 
-def plot_advantages(source: Any, *, setting: str | None = None, ax: Axes | None = None) -> Figure:
+def plot_advantages(
+    source: Source | Curves, *, setting: str | None = None, ax: Axes | None = None
+) -> Figure:
     """The shape of PPO's advantage distribution over time, averaged over seeds.
 
     `setting` picks one of a sweep's, by its label in `plot_metric`'s legend, such as "lam=0.9".
+
+    Args:
+        source: A `Run`, a `Sweep`, or the folder of either.
+        ax: Where to draw; by default a new figure.
+
+    Returns:
+        The figure.
     """
     curves = Curves.of(source)
     if "advantage_histogram" not in curves.shapes:
-        raise InputError("No advantage_histogram was logged. PPO logs one; MADDPG does not.")
+        raise InputError("No advantage_histogram was logged. Only PPO logs one.")
     setting = (
         next(iter(curves.settings)) if setting is None and len(curves.settings) == 1 else setting
     )
@@ -174,7 +199,7 @@ def _figure(ax: Axes) -> Figure:
     return ax.figure.figure  # `ax` may be in a subfigure
 
 
-def _legend(owner: Any, lines: list[Any], curves: Curves, **where: Any) -> None:
+def _legend(owner: Axes | Figure, lines: list[Any], curves: Curves, **where: Any) -> None:
     for text in owner.legend(lines, list(curves.settings), frameon=False, **where).get_texts():
         text.set_parse_math(False)
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from jaxrl.core.checks import as_array
 from jaxrl.core.errors import InputError
-from jaxrl.core.protocols import Agent, Env
+from jaxrl.core.protocols import AgentLike, Env
 from jaxrl.reports import symptoms
 from jaxrl.reports.advice import Settings, either, settings_of
 from jaxrl.reports.baselines import Baselines
@@ -24,7 +24,7 @@ _READ |= _OF_EPISODES | symptoms.READ
 
 
 def diagnose_run(
-    run: Run | Mapping[str, ArrayLike], *, agent: Agent | None = None, env: Env | None = None
+    run: Run | Mapping[str, ArrayLike], *, agent: AgentLike | None = None, env: Env | None = None
 ) -> list[Finding]:
     """What went wrong over a run. Where its return is in doubt, a few episodes are played.
 

@@ -42,15 +42,16 @@ def _drift(
     observed_return_mean: np.ndarray,
     observed_return_std: np.ndarray,
 ) -> Iterator[Finding]:
-    means, spread = _last(advantage_mean, 1 / 3), np.median(_last(advantage_std, 1 / 3))
+    means, std = _last(advantage_mean, 1 / 3), np.median(_last(advantage_std, 1 / 3))
     returns = np.median(_last(np.hypot(observed_return_mean, observed_return_std), 1 / 3))
     # On a solved task all advantages are tiny, so the mean must also be large beside the returns.
     mean = np.median(means)
-    if abs(mean) > max(0.5 * spread, 0.15 * returns) and np.mean(means * mean > 0) >= 0.9:
+    if abs(mean) > max(0.5 * std, 0.15 * returns) and np.mean(means * mean > 0) >= 0.9:
         yield Finding(
             "advantage_drift",
             f"In the last third of the run the advantages' mean stayed near {mean:.3g} and not 0, "
-            f"against a spread of {spread:.3g}: values are too {'low' if mean > 0 else 'high'}.",
+            f"against a standard deviation of {std:.3g}: "
+            f"values are too {'low' if mean > 0 else 'high'}.",
             sentence(
                 settings.increase("critic_lr"),
                 settings.enable("normalize_rewards"),
@@ -116,7 +117,7 @@ def _lag(
 ) -> Iterator[Finding]:
     varied = observed_return_std > 0.2 * abs(observed_return_mean)
     # Where returns are luck a perfect critic correlates weakly too, but it is unbiased and its
-    # correlation is the ratio of the two spreads.
+    # correlation is the ratio of the two standard deviations.
     wrong = value_std > (value_correlation + 0.2) * observed_return_std
     wrong |= abs(advantage_mean) > 0.5 * advantage_std
     if np.mean(_last(varied & wrong & (value_correlation < 0.5), 0.5)) >= 0.75:
@@ -155,7 +156,7 @@ def _entropy(settings: Settings, entropy: np.ndarray) -> Iterator[Finding]:
     peak, late = entropy.max(), _last(entropy, 0.25)
     if entropy.min() >= 0:
         collapsed = np.quantile(late, 0.9) < max(0.05 * peak, 0.01)
-    else:  # a Box's entropy has no floor; it falls by 2.3 for each spread that shrinks tenfold
+    else:  # a Box's entropy has no floor; a tenfold smaller standard deviation takes 2.3 off
         collapsed = peak - np.median(late) > max(2.3, 2.5 * abs(peak))
     if collapsed:
         yield Finding(

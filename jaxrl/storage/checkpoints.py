@@ -10,10 +10,11 @@ import jax
 import numpy as np
 
 from jaxrl.core.errors import InputError
-from jaxrl.storage import bundle
+from jaxrl.core.types import Rows
+from jaxrl.storage import bundle, migration
 from jaxrl.storage.description import describe, rebuild
 from jaxrl.storage.files import DamagedError, writing
-from jaxrl.storage.history import CHECKPOINTS, Rows
+from jaxrl.storage.history import CHECKPOINTS
 from jaxrl.training.state import TrainState
 
 _KIND = "checkpoint"
@@ -22,7 +23,7 @@ _KEPT = 2  # the one before serves if the last is damaged
 _log = logging.getLogger("jaxrl")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Checkpoint:
     """A whole state, and a row of metrics for each iteration that led to it."""
 
@@ -33,6 +34,10 @@ class Checkpoint:
     def iterations(self) -> int:
         """How many are done."""
         return int(self.state.iteration)
+
+    def release(self) -> None:
+        """Let go of the state, whose replay can be large."""
+        del self.state
 
 
 def write(place: Path, checkpoint: Checkpoint, *, writes: bool = True) -> None:
@@ -55,7 +60,11 @@ def read(place: Path, template: TrainState) -> Checkpoint:
     stored = bundle.load(place, _KIND, shapes)
     about, arrays = stored.about, stored.arrays
     rows = {name: np.asarray(arrays.pop(path)) for name, path in about["metrics"].items()}
-    replay = jax.tree.map(arrays.pop, rebuild(about["host_replay"]))
+    # Format 1 has another name for the class.
+    described = about["host_replay"] and about["host_replay"] | {"class": "ReplayBuffer"}
+    replay = jax.tree.map(arrays.pop, rebuild(described))
+    if stored.format == 1:
+        arrays = migration.renamed(arrays, shapes)
     if problem := bundle.mismatch(arrays, shapes):
         raise InputError(
             f"The checkpoint {place} is for another agent or environment: {problem}. "

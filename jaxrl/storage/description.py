@@ -11,21 +11,28 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from jaxrl.agents.maddpg import MADDPG
-from jaxrl.agents.ppo import PPO
+from jaxrl.agents.registry import AGENTS
+from jaxrl.core.config import Schedule
 from jaxrl.core.errors import InputError
 from jaxrl.core.records import Observation, PerEnv, Transition
 from jaxrl.core.spaces import Box, Declared, Dict, Discrete, MultiDiscrete, Tuple
 from jaxrl.core.spec import EnvSpec
 from jaxrl.core.static import Static
+from jaxrl.models.encoding import Encoder
+from jaxrl.models.heads import HEADS
+from jaxrl.models.modules import Nnx
 from jaxrl.models.network import TORSOS, Network
 from jaxrl.models.policy import Policy
-from jaxrl.ops.replay import Replay
+from jaxrl.ops.replay import ReplayBuffer
 from jaxrl.ops.running import Divisor, Moments, Range
 
-_SETTINGS = (PPO, MADDPG, EnvSpec, Box, Declared, Dict, Discrete, MultiDiscrete, Tuple, *TORSOS)
-_RECORDS = (Policy, Network, Divisor, Moments, Range, Observation, PerEnv, Replay, Transition)
-_OURS: dict[str, Any] = {cls.__name__: cls for cls in (*_SETTINGS, *_RECORDS)}
+type Json = Any  # what `json.loads` returns
+_SPACES = (EnvSpec, Box, Declared, Dict, Discrete, MultiDiscrete, Tuple)
+_MODELS = (Policy, Encoder, Network, Divisor, Moments, Range, *TORSOS, *HEADS)
+_RECORDS = (Observation, PerEnv, ReplayBuffer, Transition)
+_OURS: dict[str, Any] = {
+    cls.__name__: cls for cls in (*_SPACES, *_MODELS, *_RECORDS, *AGENTS.values())
+}
 _CUSTOM = "custom:"
 _DEFAULT = {"class": "default"}  # a field's own default function, whatever it is called
 _LARGEST_ARRAY = 4096
@@ -35,7 +42,7 @@ class CustomCodeError(InputError):
     """A description holds a user's own code, which only the user can supply."""
 
 
-def describe(value: Any) -> Any:
+def describe(value: object) -> Json:
     """`value` as JSON. A user's own code is named, with its fields, so that it can be matched."""
     if isinstance(value, Static):
         return describe(value.wrapped)
@@ -53,6 +60,13 @@ def describe(value: Any) -> Any:
         if all(isinstance(name, str) and name != "class" for name in value):
             return {name: describe(item) for name, item in value.items()}
         return {"class": "dict", "items": describe(tuple(value.items()))}
+    if isinstance(value, Schedule):
+        return {
+            "class": _CUSTOM + "schedule",
+            "samples": [float(f"{x:.5g}") for x in value.samples()],
+        }
+    if isinstance(value, Nnx):
+        return {"class": _CUSTOM + value.kind.__name__, "settings": describe(dict(value.settings))}
     name = type(value).__name__
     if _OURS.get(name) is not type(value):
         name = _CUSTOM + (getattr(value, "__name__", name) if callable(value) else name)
@@ -92,23 +106,27 @@ def _describe_fields(value: Any) -> dict[str, Any]:
     for field in dataclasses.fields(value):
         if field.init and not (isinstance(value, nn.Module) and field.name == "parent"):
             item = getattr(value, field.name)
-            default = item is field.default and callable(item) and not isinstance(item, nn.Module)
+            default = item is field.default and callable(item) and type(item) not in TORSOS
             described[field.name] = dict(_DEFAULT) if default else describe(item)
     return described
 
 
-def rebuild(description: Any, given: Any = None) -> Any:
-    """What was described. `given` takes the place of any part that it matches."""
+def rebuild(description: Json, *given: object) -> Any:
+    """What was described. Each of `given` is code: an object that a part matches, or its class."""
     if isinstance(description, list):
-        return tuple(rebuild(item, given) for item in description)
+        return tuple(rebuild(item, *given) for item in description)
     if not isinstance(description, dict):
         return description
     kind = description.get("class")
-    if kind and given is not None and not differences(description, describe(given)):
-        return given
-    if kind and kind.startswith(_CUSTOM):
+    classes = _OURS | {_CUSTOM + x.__name__: x for x in given if isinstance(x, type)}
+    for code in (x for x in given if kind and x is not None and not isinstance(x, type)):
+        if not differences(description, describe(code)):
+            return code
+    if kind and kind.startswith(_CUSTOM) and kind not in classes:
         raise CustomCodeError(in_words(description))
-    parts = {k: rebuild(v, given) for k, v in description.items() if k != "class" and v != _DEFAULT}
+    parts = {
+        k: rebuild(v, *given) for k, v in description.items() if k != "class" and v != _DEFAULT
+    }
     match kind:
         case None:
             return parts
@@ -123,12 +141,12 @@ def rebuild(description: Any, given: Any = None) -> Any:
         case "key":
             data = jax.device_put(np.array(parts["data"], np.uint32))
             return jax.random.wrap_key_data(data, impl=parts["impl"])
-    if kind not in _OURS:
+    if kind not in classes:
         raise InputError(f"This jaxrl has no {kind}, which a later one saved. Upgrade jaxrl.")
-    return _OURS[kind](**parts)
+    return classes[kind](**parts)
 
 
-def differences(saved: Any, given: Any, name: str = "") -> list[str]:
+def differences(saved: Json, given: Json, name: str = "") -> list[str]:
     """Where two descriptions disagree, in words. A field that a class has gained since is free."""
     if isinstance(saved, dict) and isinstance(given, dict):
         grown = "class" in saved and saved["class"] == given.get("class")
@@ -138,7 +156,7 @@ def differences(saved: Any, given: Any, name: str = "") -> list[str]:
     return [] if saved == given else [f"{name} was {in_words(saved)} and is {in_words(given)}"]
 
 
-def in_words(description: Any) -> str:
+def in_words(description: Json) -> str:
     """A description, short enough for a message."""
     if isinstance(description, dict) and "class" in description:
         name = description["class"].removeprefix(_CUSTOM)
@@ -149,5 +167,5 @@ def in_words(description: Any) -> str:
     return repr(description).replace(_CUSTOM, "")
 
 
-def _is_plain(description: Any) -> bool:
+def _is_plain(description: Json) -> bool:
     return description is not None and not isinstance(description, dict)

@@ -1,11 +1,14 @@
 """A policy as a `jax.export` program, which runs without jaxrl."""
 
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxrl.core.errors import InputError, check_choice
+from jaxrl.core.records import Obs
+from jaxrl.core.types import PathLike
 from jaxrl.models.encoding import example
 from jaxrl.models.policy import Policy
 from jaxrl.storage.files import as_path, write_file
@@ -15,7 +18,7 @@ PLATFORMS = ("cpu", "cuda", "tpu")
 
 
 def export_policy(
-    path: Any, policy: Policy, *, greedy: bool = True, masked: bool = False
+    path: PathLike, policy: Policy, *, greedy: bool = True, masked: bool = False
 ) -> jax.export.Exported:
     """Write `policy` to a file, for `jax.export.deserialize(bytes).call(obs)` on any batch size.
 
@@ -24,6 +27,9 @@ def export_policy(
     Args:
         greedy: If False, the program samples its actions, and takes `key=`, one for each row.
         masked: Whether the program takes `mask=`, which is True for each allowed action.
+
+    Returns:
+        The program that was written.
     """
     file = as_path("path", path)
     check_policy(policy)
@@ -38,7 +44,7 @@ def export_policy(
     if memory is not None:
         extras |= {"memory": memory, "reset": jnp.bool_(False)}
 
-    def act(obs: Any, **given: Any) -> Any:
+    def act(obs: Obs, **given: Any) -> Any:
         if memory is None:
             return policy.act(obs, **given)
         return policy.step(given.pop("memory"), obs, **given)
@@ -54,7 +60,7 @@ def export_policy(
     return exported
 
 
-def _is_export(file: Any) -> bool:
+def _is_export(file: Path) -> bool:
     try:
         return jax.export.deserialize(bytearray(file.read_bytes())).platforms == PLATFORMS
     except Exception:  # arbitrary bytes fail in arbitrary ways

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl.core.types import Rows
 from jaxrl.storage.config_file import read_config
 from jaxrl.storage.files import DamagedError, Document, StorageError, as_path
 
 METRICS, CHECKPOINTS, POLICY = "metrics.csv", "checkpoints", "policy"
-Rows = dict[str, np.ndarray]
 
 _ELEMENT = re.compile(r"(.*?)((?:\[\d+\])*)", re.DOTALL)  # as in advantage_histogram[3]
 _AXIS = "grid."  # a swept field, such as actor_lr, can be a metric too
@@ -42,6 +42,12 @@ def read_history(path: object) -> History:
     """Read the folder of a run or a sweep, whether it is finished, running, killed or diverged.
 
     Rows and columns may be in any order. A sweep's runs that have not finished are all NaN.
+
+    Args:
+        path: The folder.
+
+    Returns:
+        Its `config`, its `metrics` as `[*axes, iteration, ...]`, and a sweep's `axes`.
     """
     folder = as_path("path", path)
     config = read_config(folder, "run", "sweep")
@@ -63,7 +69,7 @@ def header(rows: Rows, axes: Iterable[str] = ()) -> str:
     return _line(names)
 
 
-def lines(rows: Rows, member: Mapping[str, Any] | None = None) -> str:
+def lines(rows: Rows, member: Mapping[str, object] | None = None) -> str:
     """A line for each of `rows`, with the digits that read back to the same bits."""
     columns = [x.reshape(len(x), math.prod(x.shape[1:])) for x in rows.values()]
     forms = ["%d" if x.dtype.kind in "iub" else "%r" if x.itemsize > 4 else "%.9g" for x in columns]
@@ -73,7 +79,7 @@ def lines(rows: Rows, member: Mapping[str, Any] | None = None) -> str:
     return "".join(f"{labels}{form % tuple(row.tolist())}\n" for row in table)
 
 
-def _line(cells: Iterable[Any]) -> str:
+def _line(cells: Iterable[object]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerow(map(str, cells))
     return text.getvalue()

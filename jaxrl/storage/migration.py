@@ -5,33 +5,59 @@ keeps it to its end.
 """
 
 import dataclasses
-from typing import Any
+import re
+from collections.abc import Iterable
 
 import flax.linen as nn
-import jax
 import numpy as np
 
 from jaxrl.agents.actor_critic import ActorCritic
-from jaxrl.agents.maddpg import MADDPG, MADDPGState
+from jaxrl.agents.maddpg import MADDPG
 from jaxrl.core.config import Config
+from jaxrl.core.records import map_nodes
 from jaxrl.core.spaces import ArraySpace, Box, Space, map_space
 from jaxrl.core.spec import EnvSpec
 from jaxrl.models.conv import Conv
-from jaxrl.models.critic import View
-from jaxrl.models.encoding import largest_bound
+from jaxrl.models.encoding import Encoder, largest_bound
 from jaxrl.models.images import has_image
 from jaxrl.models.policy import Policy
-from jaxrl.ops.reward_scale import RewardScale
+from jaxrl.ops.replay import ReplayBuffer
+from jaxrl.ops.reward_scale import RewardScale, ValueScale
 from jaxrl.ops.running import Divisor, Moments, Range, Statistics
+from jaxrl.storage.bundle import Arrays
+from jaxrl.storage.description import Json
 from jaxrl.storage.files import Document
 
 _EPSILON = 1e-8
 _MADDPG_GAMMA = 0.9
+# In order, from the name of an array in a state to its name in format 1.
+_OLD_NAMES = (
+    (r"\.(actor|critic)\.opt_state\b", r".opt_states['\1']"),
+    (r"\.(actor|critic)\.target_params", r".targets['\1']"),
+    (r"\.critic\.model\.encoder\.statistics", ".critic.view.moments"),
+    (r"\.(actor|critic)\.model\b", r".\1"),
+    (r"\.encoder\.statistics", ".moments"),
+    (r"\.head\.log_std", ".log_std"),
+    (r"\.carries\.value\.reset", ".carries.value.first"),
+    (r"\.carries\.value", ".memory.value"),
+)
 
 
 def first_format(config: Document) -> int:
     """The format in which the run that `config` describes began."""
     return config.get("began_in_format") or config["format"]
+
+
+def policy_description(stored: Document) -> Document:
+    """The description of a policy in format 1, in today's layout."""
+    head: Document = {"class": "CategoricalHead"}
+    if stored["squash"]:
+        head = {"class": "DeterministicHead", "log_std": stored["log_std"]}
+    elif stored["spec"]["action"]["class"] == "Box":
+        head = {"class": "GaussianHead", "std": None}
+    encoder = {"class": "Encoder", "statistics": stored["moments"], "spec": stored["spec"]}
+    kept = {name: stored[name] for name in ("class", "params", "network")}
+    return kept | {"encoder": encoder, "head": head}
 
 
 def old_policy(stored: Policy) -> Policy:
@@ -40,14 +66,29 @@ def old_policy(stored: Policy) -> Policy:
     def statistics(part: ArraySpace, moments: Moments | None) -> Statistics | None:
         return moments.replace(epsilon=_EPSILON) if moments else _divisor(part)
 
-    moments = map_space(statistics, stored.spec.observation, stored.moments)
-    network = dataclasses.replace(
-        stored.network, torso=old_agent(stored.network.torso, stored.spec)
-    )
-    return stored.replace(moments=moments, network=network)
+    moments = map_space(statistics, stored.spec.observation, stored.encoder.statistics)
+    torso = old_agent(stored.network.torso, stored.spec)
+    network = dataclasses.replace(stored.network, torso=torso)
+    return stored.replace(encoder=stored.encoder.replace(statistics=moments), network=network)
 
 
-def old_description(agent: Any) -> Any:
+def renamed(stored: Arrays, wanted: Iterable[str]) -> Arrays:
+    """The arrays of a checkpoint in format 1, under those of the `wanted` names that they had."""
+    left, found = dict(stored), {}
+    for name in wanted:
+        old = name
+        for pattern, replacement in _OLD_NAMES:
+            old = re.sub(pattern, replacement, old)
+        if old in left:
+            found[name] = left.pop(old)
+        elif learner := re.fullmatch(r"(.*)\.(actor|critic)\.count", name):
+            # Only the warm-up reads it, since format 1 had no schedules.
+            found[name] = np.asarray(stored.get(f"{learner[1]}.started", 0), np.int32)
+            left.pop(f"{learner[1]}.started", None)
+    return found | left
+
+
+def old_description(agent: Json) -> Json:
     """An agent's description, less the `team_reward` that only a team critic read."""
     if not isinstance(agent, dict):
         return agent
@@ -85,21 +126,13 @@ def _old_settings(agent: ActorCritic, spec: EnvSpec) -> dict[str, object]:
 def old_state[State](fresh: State) -> State:
     """An untrained state, with the statistics that format 1 kept."""
 
-    def old(node: object) -> object:
-        match node:
-            case Policy(spec=spec):
-                return node.replace(moments=_start(spec.observation, spec.team_shape, node.moments))
-            case View():
-                return node.replace(moments=_start(node.space, node.team, node.moments))
-            case RewardScale():
-                return node.replace(moments=Moments.start(()))
-            case MADDPGState():
-                critic = old_state(node.critic.replace(scale=None))
-                return node.replace(actor=old(node.actor), critic=critic, spare_steps=None)
-        return node
+    def encoder(node: Encoder) -> Encoder:
+        return node.replace(statistics=_start(node.space, node.team, node.statistics))
 
-    changed = Policy, View, RewardScale, MADDPGState
-    return jax.tree.map(old, fresh, is_leaf=lambda node: isinstance(node, changed))
+    state = map_nodes(encoder, Encoder, fresh)
+    state = map_nodes(lambda node: node.replace(moments=Moments.start(())), RewardScale, state)
+    state = map_nodes(lambda node: None, ValueScale, state)
+    return map_nodes(lambda node: node.replace(credit=None), ReplayBuffer, state)
 
 
 def _start(space: Space, team: tuple[int, ...], fresh: object) -> object:

@@ -4,14 +4,14 @@ import contextlib
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import filelock
 
 from jaxrl.core.errors import InputError
+from jaxrl.core.types import Rows
 from jaxrl.storage import checkpoints, files, history
 from jaxrl.storage.config_file import CONFIG
-from jaxrl.storage.history import CHECKPOINTS, METRICS, Rows
+from jaxrl.storage.history import CHECKPOINTS, METRICS
 
 
 @contextlib.contextmanager
@@ -33,7 +33,7 @@ def held(folder: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def created(folder: Path, kind: str, config: dict[str, Any]) -> Iterator[None]:
+def created(folder: Path, kind: str, config: files.Document) -> Iterator[None]:
     """Start and hold a new folder. An error before its first results leaves nothing behind."""
     if not _is_ours(folder):  # before a lock is put among someone's files
         _check_empty(folder)
@@ -80,7 +80,7 @@ def expect_checkpoints(folder: Path) -> None:
         (folder / CHECKPOINTS).mkdir(exist_ok=True)
 
 
-def rewind(folder: Path, config: dict[str, Any], last: checkpoints.Checkpoint | None) -> None:
+def rewind(folder: Path, config: files.Document, last: checkpoints.Checkpoint | None) -> None:
     """Put a run back to the checkpoint `last`, or to its start, to go on under `config`."""
     expect_checkpoints(folder)
     files.write_document(folder / CONFIG, "run", config)

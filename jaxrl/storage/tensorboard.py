@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from jaxrl.core.errors import InputError
+from jaxrl.core.types import Rows
 from jaxrl.storage.files import writing
-from jaxrl.storage.history import Rows
 
 
 def check_installed() -> None:

@@ -17,7 +17,7 @@ from jaxrl.models import validity
 from jaxrl.ops.minibatch import merge_leading
 from jaxrl.training import stepping, waves
 from jaxrl.training.acting import Actor, decide, initial_carry
-from jaxrl.training.programs import program
+from jaxrl.training.compiling import jit
 from jaxrl.training.waves import OnProgress, Tally
 
 _WAVE_ENVS, _WAVE_BYTES = 8192, 2**28  # the most that play at once
@@ -27,7 +27,7 @@ class _Episodes(struct.PyTreeNode):
     """One row for each. An episode stops where it ends, and at a bad observation or reward."""
 
     carry: object
-    envs: stepping.Copies
+    envs: stepping.EnvState
     tally: Tally
     faulty: jax.Array
 
@@ -55,18 +55,25 @@ def play(
     if is_traced(_advance(policy, env, _start(policy, env, keys[0], count=width), 0, greedy)):
         played = _play_traced(policy, env, keys, max_steps or waves.LONGEST, width, greedy)
     else:
-        each = (_Wave(policy, env, greedy, _start(policy, env, k, count=width)) for k in keys)
+        each = (DeviceWave.start(policy, env, greedy, k, width) for k in keys)
         played = waves.play(each, max_steps, on_progress)
     return Tally(*(x[:episodes] for x in played))
 
 
 @dataclasses.dataclass
-class _Wave:
+class DeviceWave:
+    """Episodes of a device environment that started together."""
+
     policy: Actor
     env: Env
     greedy: bool
     state: _State
     stride: int = 1000
+
+    @classmethod
+    def start(cls, policy: Actor, env: Env, greedy: bool, key: jax.Array, count: int) -> Self:
+        """`count` new episodes."""
+        return cls(policy, env, greedy, _start(policy, env, key, count=count))
 
     def advance(self, until: int) -> Tally:
         self.state = _advance(self.policy, self.env, self.state, until, self.greedy)
@@ -103,7 +110,7 @@ def _play_traced(
     return merge_leading(lax.map(wave, keys))
 
 
-@partial(program, static_argnames="count")
+@partial(jit, static_argnames="count")
 def _start(policy: Actor, env: Env, key: jax.Array, count: int) -> _State:
     keys = jax.random.split(key, 3)
     envs = stepping.reset(env, jax.random.split(keys[0], count))
@@ -114,7 +121,7 @@ def _start(policy: Actor, env: Env, key: jax.Array, count: int) -> _State:
     return _State(jnp.int32(0), keys[1:], episodes)
 
 
-@partial(program, static_argnames="greedy")
+@partial(jit, static_argnames="greedy")
 def _advance(policy: Actor, env: Env, state: _State, until: int, greedy: bool) -> _State:
     def live(episodes: _Episodes) -> jax.Array:
         return ~(episodes.tally.finished | episodes.faulty)
@@ -128,7 +135,8 @@ def _advance(policy: Actor, env: Env, state: _State, until: int, greedy: bool) -
         returns = stepping.choose(playing, returns + result.reward, returns)
         tally = Tally(returns, lengths + playing, finished | (playing & ended))
         # What follows an episode's end may be anything, so it is not kept.
-        envs = stepping.choose(playing & ~ended, envs, before.envs)
+        kept = stepping.choose(playing, envs.state, before.envs.state)
+        envs = stepping.EnvState(kept, stepping.choose(playing & ~ended, envs.obs, before.envs.obs))
         faulty = validity.has_bad_observation(env.spec, envs.obs)
         faulty |= ~jnp.isfinite(returns).reshape(len(playing), -1).all(1)
         return state.replace(time=time + 1, episodes=_Episodes(carry, envs, tally, faulty))

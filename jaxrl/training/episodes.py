@@ -1,22 +1,22 @@
 """Episode statistics, computed from whole rollouts."""
 
-from typing import Any, Self
+from typing import Self
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jax import lax
 
 from jaxrl.core.checks import is_traced
-from jaxrl.core.records import Metrics
+from jaxrl.core.types import Metrics
+from jaxrl.ops.parallel import psum
 
 _MEANS = ("episode_return", "episode_length")
 
 
 class Episodes(struct.PyTreeNode):
-    """The return and length so far of each copy's unfinished episode."""
+    """The return and length so far of each environment's unfinished episode."""
 
     returns: jax.Array
     lengths: jax.Array
@@ -26,7 +26,7 @@ class Episodes(struct.PyTreeNode):
         """No steps yet."""
         return cls(jnp.zeros(envs, jnp.float32), jnp.zeros(envs, jnp.int32))
 
-    def add(self, rewards: jax.Array, ended: jax.Array, axis_name: Any) -> tuple[Self, Metrics]:
+    def add(self, rewards: jax.Array, ended: jax.Array) -> tuple[Self, Metrics]:
         """Take in a rollout, and report the episodes that ended in it; see `with_gaps`."""
         chex.assert_shape(ended, (None, len(self.returns)))
         chex.assert_equal_shape_prefix([rewards, ended], 2)
@@ -39,7 +39,7 @@ class Episodes(struct.PyTreeNode):
             jnp.where(some, self.lengths + closed, 0).sum(dtype=jnp.float32),
             ended.sum(dtype=jnp.int32),
         )
-        total, length, count = totals if axis_name is None else lax.psum(totals, axis_name)
+        total, length, count = psum(totals)
         unfinished = type(self)(
             jnp.where(some, 0, self.returns) + jnp.where(finished, 0, rewards).sum(0),
             jnp.where(some, 0, self.lengths) + len(ended) - closed,

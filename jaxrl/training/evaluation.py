@@ -1,7 +1,5 @@
 """Scoring a policy."""
 
-from typing import Any
-
 import jax
 from flax import struct
 
@@ -10,8 +8,10 @@ from jaxrl.core.errors import InputError, check_choice
 from jaxrl.core.protocols import Env, on_host
 from jaxrl.core.spec import check_compatible
 from jaxrl.core.static import as_pytree
+from jaxrl.core.types import Seed
 from jaxrl.models.validity import check_weights
 from jaxrl.training import device_evaluation
+from jaxrl.training.acting import Actor
 from jaxrl.training.plan import traceable_env
 from jaxrl.training.waves import OnProgress
 
@@ -34,9 +34,9 @@ class Evaluation(struct.PyTreeNode):
 
 
 def evaluate(
-    policy: Any,
+    policy: Actor,
     env: Env,
-    key: Any,
+    key: Seed,
     *,
     episodes: int = 100,
     greedy: bool = True,
@@ -49,6 +49,9 @@ def evaluate(
     observation outside its space. Under `jit` or `vmap` they give a return of NaN.
 
     Args:
+        policy: Such as `run.policy`: anything with `act(obs, key=None)`.
+        env: One with the policy's spaces.
+        key: Draws the episodes.
         greedy: Whether to take the likeliest actions, or sample them.
         max_steps: Where to cut an episode. None lets one last 100,000 steps. If one is still going
             then, all are cut at 1,000 steps, or at four times the longest that has ended. Under
@@ -77,9 +80,9 @@ def evaluate(
                 "This environment is stepped by Python, so evaluate cannot be traced. "
                 "Call it outside jit and vmap."
             )
-        from jaxrl.training import host_evaluation
+        from jaxrl.training.host import evaluation as host_evaluation
 
-        played = host_evaluation.play(policy, env, *how)
+        played = host_evaluation.play(policy, env, *how)  # type: ignore[arg-type]
     else:
         played = device_evaluation.play(as_pytree(policy), env, *how)
     returns, lengths, finished = jax.device_put(played)

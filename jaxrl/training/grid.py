@@ -39,13 +39,13 @@ def sweep_axes(grid: Grid | None, seeds: int) -> Axes:
     return {**axes, "seed": tuple(range(seeds))}
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> Any:
     """Arrays and lists as Python's numbers and tuples."""
     value = value.tolist() if isinstance(value, (np.ndarray, np.generic, jax.Array)) else value
     return tuple(map(_plain, value)) if isinstance(value, (list, tuple, range)) else value
 
 
-def _same(a: Any, b: Any) -> bool:
+def _same(a: object, b: object) -> bool:
     """Equality as an agent sees it: floats are float32, and a width is a tuple of one."""
 
     def seen(x: Any) -> Any:

@@ -1,28 +1,23 @@
 """The checks that come before a run."""
 
-from functools import partial
-from typing import Any
-
 import jax
 import numpy as np
 
+from jaxrl.agents.agent import Agent
+from jaxrl.agents.off_policy import OffPolicy
+from jaxrl.agents.wrappers import as_agent
 from jaxrl.core.checks import as_count
-from jaxrl.core.config import Config
+from jaxrl.core.config import settings_of
 from jaxrl.core.errors import InputError
-from jaxrl.core.memory import check_fits, device_memory, host_memory, nbytes
-from jaxrl.core.protocols import on_host
-from jaxrl.core.records import is_per_env
-from jaxrl.core.spec import EnvSpec, flat_size
+from jaxrl.core.memory import check_fits, device_memory, host_memory
+from jaxrl.core.protocols import AgentLike, Env, on_host
+from jaxrl.core.spec import EnvSpec
 from jaxrl.core.static import as_pytree
-from jaxrl.training import stepping
-from jaxrl.training.sharding import as_mesh, obstacle
-
-_AGENT = ("num_envs", "rollout_steps", "init", "act", "update", "policy")
-HOST_PART = "host replay"  # the part of a footprint that is not on the device
-_METRICS_BYTES = 256  # of one iteration
+from jaxrl.training.footprint import HOST_PART, footprint, replays_on_host
+from jaxrl.training.sharding import MeshLike, as_mesh, check_shardable
 
 
-def traceable_env(env: Any) -> Any:
+def traceable_env(env: Env) -> Env:
     """`env`, checked and, unless it is on the host, fit to be passed to a compiled function."""
     if not isinstance(getattr(env, "spec", None), EnvSpec):
         raise InputError(
@@ -32,37 +27,35 @@ def traceable_env(env: Any) -> Any:
     return env if on_host(env) else as_pytree(env)
 
 
-def traceable(agent: Any, env: Any) -> tuple[Any, Any]:
+def traceable(agent: AgentLike, env: Env) -> tuple[Agent, Env]:
     """Both, checked and fit to be arguments of a compiled function."""
-    if isinstance(agent, type) or not all(hasattr(agent, name) for name in _AGENT):
-        raise InputError(
-            f"agent must be an instance such as jaxrl.PPO(), with {', '.join(_AGENT)}; "
-            f"got {agent!r}."
-        )
-    if isinstance(agent, Config):
-        for name, field in agent.__dataclass_fields__.items():
-            if field.metadata.get("kind") == "number" and (shape := np.shape(getattr(agent, name))):
-                raise InputError(
-                    f"{name} must be one number; got shape {shape}. For several, use vmap."
-                )
-    return as_pytree(agent), traceable_env(env)
+    agent = as_agent(agent)
+    for name, (field, value) in settings_of(agent).items():
+        if field.metadata.get("kind") == "number" and (shape := np.shape(value)):
+            name = name.removeprefix("given.")
+            raise InputError(
+                f"{name} must be one number; got shape {shape}. For several, use vmap."
+            )
+    return agent, traceable_env(env)
 
 
-def plan(agent: Any, env: Any, steps: int, mesh: Any = None) -> tuple[Any, Any, int]:
+def plan(agent: AgentLike, env: Env, steps: int, mesh: MeshLike = None) -> tuple[Agent, Env, int]:
     """The traceable agent and environment, and the whole iterations that cover `steps`."""
     agent, env = traceable(agent, env)
-    if hasattr(agent, "check"):
-        agent.check(env.spec)  # here its floats are still concrete
-    batch = agent.num_envs * agent.rollout_steps
-    iterations = -(-as_count("steps", steps) // batch)
+    agent.check(env.spec)  # here its floats are still concrete
+    if replays_on_host(agent) and type(agent).update is not OffPolicy.update:
+        raise InputError(
+            "With replay='host' the loop calls `learn`, and never this agent's `update`."
+        )
+    iterations = -(-as_count("steps", steps) // (agent.num_envs * agent.rollout_steps))
     if iterations >= 2**31:
         raise InputError(
             f"steps={steps:,} is {iterations:,} iterations, and the limit is 2**31 - 1. "
             "Raise num_envs or rollout_steps."
         )
     mesh = as_mesh(mesh)
-    if mesh is not None and (reason := obstacle(agent, env, mesh.size)):
-        raise InputError(reason)
+    if mesh is not None:
+        check_shardable(agent, env, mesh.size)
     devices = jax.local_devices()[:1] if mesh is None else list(mesh.devices)
     parts = footprint(agent, env, iterations)
     if HOST_PART in parts and devices[0].platform != "cpu":
@@ -71,43 +64,7 @@ def plan(agent: Any, env: Any, steps: int, mesh: Any = None) -> tuple[Any, Any, 
     return agent, env, iterations
 
 
-def capacity(devices: list[Any]) -> int:
+def capacity(devices: list[jax.Device]) -> int:  # type: ignore[valid-type]
     """The bytes that `devices` hold together. A process's CPU devices share one memory."""
-    memories = {d.process_index if d.platform == "cpu" else d for d in devices}
+    memories = {d.process_index if d.platform == "cpu" else d for d in devices}  # type: ignore[attr-defined]
     return len(memories) * device_memory()
-
-
-def footprint(agent: Any, env: Any, iterations: int) -> dict[str, tuple[int, str]]:
-    """The bytes of each large part of a run, and how to shrink it."""
-    spec, fewer = env.spec, "Lower num_envs or rollout_steps."
-    team = max(len(spec.agents), 1)
-    seen = team * flat_size(spec.observation) + (flat_size(spec.state) if spec.state else 0)
-    # Each step holds two observations, an encoded one, actions, and a few numbers for each agent.
-    step = 4 * (3 * seen + team * (2 * spec.action_size + 8))
-    state = _first_state.eval_shape(agent, spec)
-    shared = [x for x in jax.tree.leaves(state, is_per_env) if not is_per_env(x)]
-    parts = {
-        "rollout": (agent.num_envs * agent.rollout_steps * step, fewer),
-        "metrics": (
-            iterations * _METRICS_BYTES,
-            "Raise num_envs or rollout_steps, for fewer rows.",
-        ),
-        # Gradients and updates take as much again as the weights and their optimiser's state.
-        "networks": (2 * nbytes(shared), "Use narrower layers."),
-    }
-    if not on_host(env):  # a step holds the states before it, after it, and fresh ones
-        parts["environments"] = (3 * agent.num_envs * nbytes(_one_env.eval_shape(env)), fewer)
-    if hasattr(agent, "footprint"):
-        return parts | agent.footprint(state)
-    return parts | {"agent's state": (nbytes(state) - nbytes(shared), fewer)}
-
-
-# jit remembers these shapes, so that only a run's first plan traces anything.
-@partial(jax.jit, static_argnames="spec")
-def _first_state(agent: Any, spec: EnvSpec) -> Any:
-    return agent.init(jax.random.key(0), spec)
-
-
-@jax.jit
-def _one_env(env: Any) -> stepping.Copies:
-    return stepping.reset(env, jax.random.key(0)[None])

@@ -6,11 +6,13 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from jaxrl.core.protocols import Agent, Env
-from jaxrl.core.records import Metrics, PerEnv, Transition, is_per_env
+from jaxrl.agents.learner import Learner
+from jaxrl.core.protocols import AgentLike, Env
+from jaxrl.core.records import PerEnv, Transition, find, is_per_env
+from jaxrl.core.types import Metrics
+from jaxrl.ops.parallel import psum
 
 QUANTITIES = ("observation", "reward", "loss", "parameter")
 
@@ -27,17 +29,17 @@ class Divergence(struct.PyTreeNode):
         return cls(jnp.int32(-1), jnp.int32(-1))
 
     def check(
-        self, iteration: Any, rollout: Transition, metrics: Metrics, state: Any, axis_name: Any
+        self, iteration: jax.Array, rollout: Transition, metrics: Metrics, state: object
     ) -> Self:
         """This record after one more iteration. Causes are examined before their effects."""
         shared = [x for x in jax.tree.leaves(state, is_per_env) if not is_per_env(x)]
         losses = [x for name, x in metrics.items() if "loss" in name]
         # Optimisers may keep an infinity on purpose, as line searches do.
-        weights = state.params if hasattr(state, "params") else shared
-        weights = ravel_pytree(_floats(weights))[0]  # one reduction in place of one for each layer
-        parts = ((rollout.obs, rollout.next_obs), rollout.reward, losses, weights)
+        weights = [learner.params for learner in find(Learner, state)] or shared
+        flat = ravel_pytree(_floats(weights))[0]  # one reduction in place of one for each layer
+        parts = ((rollout.obs, rollout.next_obs), rollout.reward, losses, flat)
         bad = jnp.stack([~_finite(part) for part in parts])
-        bad = bad if axis_name is None else lax.psum(bad.astype(jnp.int32), axis_name) > 0
+        bad = psum(bad.astype(jnp.int32)) > 0
         first = bad.any() & (self.iteration < 0)
         return type(self)(
             jnp.where(first, iteration, self.iteration),
@@ -52,11 +54,11 @@ class Divergence(struct.PyTreeNode):
         return f"The first NaN or infinity was in the {name} at iteration {int(self.iteration)}."
 
 
-def _floats(tree: Any) -> list[Any]:
+def _floats(tree: object) -> list[jax.Array]:
     return [x for x in jax.tree.leaves(tree) if jnp.issubdtype(jnp.result_type(x), jnp.floating)]
 
 
-def _finite(tree: Any) -> jax.Array:
+def _finite(tree: object) -> jax.Array:
     return jnp.all(jnp.array([jnp.isfinite(x).all() for x in _floats(tree)], bool))
 
 
@@ -88,7 +90,7 @@ class Origin:
     `jit`, `tree.map` and pickle drop both, so that they are no part of a run's structure.
     """
 
-    agent: Agent | None = None
+    agent: AgentLike | None = None
     env: Env | None = None
 
     def __reduce__(self) -> tuple[type[Self], tuple[()]]:
@@ -103,7 +105,7 @@ class Run(struct.PyTreeNode):
 
     Attributes:
         metrics: For each name, one row per iteration.
-        steps: The environment steps taken, summed over copies: whole iterations.
+        steps: The environment steps taken, summed over environments: whole iterations.
     """
 
     policy: Any

@@ -1,4 +1,4 @@
-"""A batch of copies of a device environment, with dtypes, shapes and agents' presence settled."""
+"""Parallel device environments, with dtypes, shapes and agents' presence settled."""
 
 import math
 from functools import partial
@@ -8,59 +8,64 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jax.typing import DTypeLike
 
 from jaxrl.core.errors import InputError
 from jaxrl.core.protocols import Env
-from jaxrl.core.records import Observation, TimeStep, as_observation
+from jaxrl.core.records import Obs, Observation, TimeStep, as_observation
 from jaxrl.core.spaces import ArraySpace, Box, Space, map_space
 from jaxrl.core.spec import EnvSpec
 from jaxrl.models.encoding import example
 
 
-class Copies(struct.PyTreeNode):
-    """Each copy's state, and the observation to act on."""
+class EnvState(struct.PyTreeNode):
+    """Each environment's state, and the observation to act on."""
 
     state: Any
     obs: Any
 
 
-def reset(env: Env, keys: jax.Array) -> Copies:
+def reset(env: Env, keys: jax.Array) -> EnvState:
     """A new episode for each key, in the types that stepping will keep."""
 
-    def one(key: jax.Array) -> Copies:
+    def one(key: jax.Array) -> EnvState:
         state, obs = env.reset(key)
-        copy = Copies(_as_state(state), _conform_obs(env.spec, obs))
+        current = EnvState(_as_state(state), _conform_obs(env.spec, obs))
         action = example(env.spec.action, env.spec.team_shape)
-        later, _, _ = jax.eval_shape(partial(_step, env), key, copy, action)
+        later, _, _ = jax.eval_shape(partial(_step, env), key, current, action)
         if as_observation(later.obs).alive is not None:
             present = jnp.ones(env.spec.team_shape, bool)
-            copy = copy.replace(obs=as_observation(copy.obs).replace(alive=present))
-        first: Any = jax.tree.structure(copy)
+            current = current.replace(obs=as_observation(current.obs).replace(alive=present))
+        first: Any = jax.tree.structure(current)
         if first != (then := jax.tree.structure(later)):
             raise InputError(
                 "The environment's reset and step must return states and observations of one "
                 f"structure; got {first} and {then}."
             )
         # Many environments reset to an integer 0 and step to floats.
-        return jax.tree.map(_promote, copy, later)
+        return jax.tree.map(_promote, current, later)
 
     return jax.vmap(one)(keys)
 
 
-def step(env: Env, keys: jax.Array, copies: Copies, action: Any) -> tuple[Copies, TimeStep, Any]:
-    """Step without resetting: the copies, what they report, and whose episodes ended."""
-    later, timestep, ended = jax.vmap(partial(_step, env))(keys, copies, action)
-    return jax.tree.map(_promote, later, copies), timestep, ended
+def step(
+    env: Env, keys: jax.Array, envs: EnvState, action: jax.Array
+) -> tuple[EnvState, TimeStep, jax.Array]:
+    """Step without resetting: the environments, what they report, and whose episodes ended."""
+    later, timestep, ended = jax.vmap(partial(_step, env))(keys, envs, action)
+    return jax.tree.map(_promote, later, envs), timestep, ended
 
 
-def _promote(x: jax.Array, other: Any) -> jax.Array:
+def _promote(x: jax.Array, other: jax.Array) -> jax.Array:
     if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
         return x
     return jnp.broadcast_to(x, other.shape).astype(jnp.promote_types(x.dtype, other.dtype))
 
 
-def _step(env: Env, key: jax.Array, copy: Copies, action: Any) -> tuple[Copies, TimeStep, Any]:
-    match returned := env.step(key, copy.state, action):
+def _step(
+    env: Env, key: jax.Array, current: EnvState, action: jax.Array
+) -> tuple[EnvState, TimeStep, jax.Array]:
+    match returned := env.step(key, current.state, action):
         case (state, TimeStep() as result):
             pass
         case _:
@@ -72,17 +77,17 @@ def _step(env: Env, key: jax.Array, copy: Copies, action: Any) -> tuple[Copies, 
     terminated = _per_agent("terminated", result.terminated, team, bool)
     truncated = _per_agent("truncated", result.truncated, team, bool)
     if team and (jnp.ndim(result.terminated) or jnp.ndim(result.truncated)):
-        alive = as_observation(copy.obs).alive
+        alive = as_observation(current.obs).alive
         alive = jnp.ones(team, bool) if alive is None else alive
         reward, terminated = jnp.where(alive, reward, 0), terminated | ~alive
         successor = _with_present(obs, ~terminated)
         obs = _with_present(obs, ~(terminated | truncated))
     ended = jnp.all(terminated | truncated)
     timestep = TimeStep(successor, reward, terminated, truncated)
-    return Copies(_as_state(state), obs), timestep, ended
+    return EnvState(_as_state(state), obs), timestep, ended
 
 
-def _with_present(obs: Any, alive: jax.Array) -> Observation:
+def _with_present(obs: Obs, alive: jax.Array) -> Observation:
     """Blank out absent agents, whose observations may be anything."""
     obs = as_observation(obs)
     return obs.replace(
@@ -90,7 +95,7 @@ def _with_present(obs: Any, alive: jax.Array) -> Observation:
     )
 
 
-def choose(first: jax.Array, a: Any, b: Any) -> Any:
+def choose[Tree](first: jax.Array, a: Tree, b: Tree) -> Tree:
     """Along the leading axis, rows of `a` where `first` and of `b` elsewhere."""
     return jax.tree.map(lambda a, b: jnp.where(first.reshape(-1, *[1] * (a.ndim - 1)), a, b), a, b)
 
@@ -123,7 +128,7 @@ def _as_state(state: object) -> object:
     return jax.tree.map(jnp.asarray, state)
 
 
-def _per_agent(name: str, value: Any, team: tuple[int, ...], dtype: Any) -> jax.Array:
+def _per_agent(name: str, value: object, team: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
     value = _as_numbers(value).astype(dtype)
     if value.size == 1:
         return jnp.broadcast_to(value.reshape(()), team)
@@ -132,7 +137,7 @@ def _per_agent(name: str, value: Any, team: tuple[int, ...], dtype: Any) -> jax.
     return value
 
 
-def _conform_obs(spec: EnvSpec, obs: Any) -> Any:
+def _conform_obs(spec: EnvSpec, obs: Obs) -> Any:
     if (spec.state is None) != (as_observation(obs).state is None):
         raise InputError(
             "An environment must give Observation.state exactly if its spec has state."
@@ -146,8 +151,8 @@ def _conform_obs(spec: EnvSpec, obs: Any) -> Any:
     )
 
 
-def _conform(name: str, space: Space, team: tuple[int, ...], value: Any) -> Any:
-    def one(part: ArraySpace, x: Any) -> jax.Array:
+def _conform(name: str, space: Space, team: tuple[int, ...], value: object) -> Any:
+    def one(part: ArraySpace, x: object) -> jax.Array:
         x, shape = _as_numbers(x), (*team, *part.shape)
         if x.shape != shape and (
             x.size != math.prod(shape) or min(x.squeeze().ndim, len(shape)) > 1

@@ -5,17 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl.core.types import Array
+
 _RESAMPLES = 2000
 
 
-def interquartile_mean(scores: Any) -> Any:
+def interquartile_mean(scores: Array) -> Any:
     """The mean along the last axis, without its lowest and highest quarters."""
     ordered = np.sort(np.asarray(scores, np.float64), axis=-1)
     count = ordered.shape[-1]
     return ordered[..., count // 4 : count - count // 4].mean(-1)
 
 
-def bootstrap_interval(scores: Any) -> tuple[float, float]:
+def bootstrap_interval(scores: Array) -> tuple[float, float]:
     """A 95% percentile interval for the interquartile mean; NaN for a single score."""
     if len(scores) < 2:
         return np.nan, np.nan
@@ -82,7 +84,7 @@ class Summary:
         return "\n".join([self.title, *("  ".join(map(str.rjust, x, widths)) for x in lines)])
 
 
-def label(value: Any) -> str:
+def label(value: object) -> str:
     """A setting's value in a few characters, on one line."""
     if isinstance(value, float):
         return f"{value:g}"

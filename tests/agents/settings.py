@@ -6,7 +6,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 import jaxrl
-from tests.probes import KEY
+from tests.probes import KEY, weights_of
 
 SHARED_CHANGES = [
     {"num_envs": 8},
@@ -34,7 +34,7 @@ def assert_each_number_matters(agent, env, steps):
     agents = [agent, *(agent.replace(**{name: getattr(agent, name) / 2}) for name in names), agent]
 
     def weights(agent):
-        return ravel_pytree(jaxrl.train(agent, env, KEY, steps=steps).state.agent.params)[0]
+        return ravel_pytree(weights_of(jaxrl.train(agent, env, KEY, steps=steps).state.agent))[0]
 
     results = np.asarray(jax.vmap(weights)(jax.tree.map(lambda *x: np.array(x), *agents)))
     *moved, noise = abs(results - results[0]).max(1)[1:]

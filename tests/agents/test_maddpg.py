@@ -12,16 +12,20 @@ from tests.agents.settings import (
     assert_each_number_matters,
     assert_each_other_setting_matters,
 )
-from tests.probes import ANSWERS, KEY, Chain, Quiz, Team, small_maddpg
+from tests.probes import ANSWERS, KEY, Chain, Quiz, Team, small_maddpg, weights_of
 
 STEPS = 128 * 50
+
+
+def started(state):
+    return state.replace(actor=state.actor.replace(count=jnp.int32(1)))
 
 
 @pytest.mark.parametrize(("terminates", "values"), [(0, [2.52, 2.8, 2]), (1, [0.9, 1, 2])])
 def test_q_bootstraps_from_the_last_observation_unless_terminated(terminates, values):
     run = jaxrl.train(small_maddpg(), Chain(terminates=terminates), KEY, steps=STEPS)
-    critic = run.state.agent.critic
-    q = critic.apply(critic.view.encode(jnp.arange(3)), run.policy.act(jnp.arange(3)))
+    critic = run.state.agent.critic.model
+    q = critic.to_value(critic(jnp.arange(3), run.policy.act(jnp.arange(3))))
     np.testing.assert_allclose(q, values, atol=0.05)
 
 
@@ -39,7 +43,7 @@ def test_alone_it_learns_each_kind_of_observation_and_action(cue, answer):
 
 def test_a_confident_discrete_actor_still_tries_every_allowed_choice():
     spec, agent = jaxrl.EnvSpec(jaxrl.Discrete(1), jaxrl.Discrete(3)), small_maddpg()
-    state = agent.init(KEY, spec)
+    state = started(agent.init(KEY, spec))
     state.actor.params["head"]["bias"] = np.float32([50, 0, 0])
     obs = jaxrl.Observation(np.zeros(9000, int), mask=np.tile([True, True, False], (9000, 1)))
     shares = np.bincount(agent.act(state, obs, KEY)[1], minlength=3) / 9000
@@ -60,6 +64,19 @@ def test_an_update_may_wait_for_several_iterations(replay):
     assert jaxrl.train(agent, Quiz(), KEY, steps=12).metrics["updates"].tolist() == [0, 0, 0, 1] * 3
 
 
+@pytest.mark.parametrize("replay", ["device", "host"])
+@pytest.mark.parametrize(
+    ("every", "updates"), [(0.5, [2] * 4), (0.4, [2, 3] * 2), (1 / 3, [3] * 4)]
+)
+def test_there_may_be_several_updates_for_each_step(replay, every, updates):
+    single = {"num_envs": 1, "rollout_steps": 1, "warmup_steps": 0, "n_step": 1}
+    run = jaxrl.train(
+        small_maddpg(**single, update_every=every, replay=replay), Quiz(), KEY, steps=4
+    )
+    assert run.metrics["updates"].tolist() == updates
+    assert run.state.agent.critic.count == sum(updates)
+
+
 @pytest.mark.parametrize(("limit", "gamma"), [(25, 0.8), (200, 0.975), (500, 0.99), (None, 0.99)])
 def test_the_default_discount_follows_the_time_limit(limit, gamma):
     spec = jaxrl.EnvSpec(jaxrl.Discrete(1), jaxrl.Discrete(2), time_limit=limit)
@@ -73,7 +90,9 @@ def test_a_host_replay_gives_the_same_run():
         for where in ("device", "host")
     )
     assert host.state.agent.replay is None
-    chex.assert_trees_all_close(device.state.agent.params, host.state.agent.params, atol=1e-3)
+    chex.assert_trees_all_close(
+        weights_of(device.state.agent), weights_of(host.state.agent), atol=1e-3
+    )
     chex.assert_trees_all_close(dict(device.metrics), dict(host.metrics), atol=1e-3)
 
 
@@ -82,7 +101,7 @@ def test_exploration_is_uniform_then_noisy_and_evaluation_has_none():
     state, obs = jaxrl.init(agent, env, KEY, steps=1).agent, env.show(np.zeros(4000, int))
     act, width = jax.jit(agent.act), np.array([2, 1])
     np.testing.assert_allclose(act(state, obs, KEY)[1].std(0), width / 12**0.5, rtol=0.05)
-    noisy = act(state.replace(started=jnp.bool_(True)), obs, KEY)[1]
+    noisy = act(started(state), obs, KEY)[1]
     np.testing.assert_allclose(noisy.std(0), 0.1 * width, rtol=0.05)
     assert np.ptp(agent.policy(state).act(obs), axis=0).max() < 1e-5
 
@@ -113,7 +132,7 @@ def test_an_actor_long_at_one_bound_can_still_cross_to_the_other():
 def test_the_critic_is_the_teams_only_where_agents_cooperate():
     def critics(env):
         state = jax.eval_shape(lambda: small_maddpg().init(KEY, env.spec))
-        return state.params["critic"]["torso"]["layer_0"]["kernel"].shape
+        return state.critic.params["torso"]["layer_0"]["kernel"].shape
 
     assert critics(jaxrl.make("simple_spread", continuous_actions=True)) == (16, 54 + 15)
     assert critics(Team()) == (2, 16, 4 + 8)

@@ -10,7 +10,7 @@ import pytest
 
 import jaxrl
 from jaxrl import Box, EnvSpec, Transition
-from tests.probes import KEY, small_maddpg
+from tests.probes import KEY, small_maddpg, weights_of, with_weights
 
 N, BATCH = 3, 7
 SPEC = EnvSpec(Box(-np.inf, np.inf, (2,)), Box(0, 1, (2,)), agents=("a", "b", "c"))
@@ -23,6 +23,10 @@ STEPS = Transition(
     terminated=np.tile(np.arange(BATCH)[:, None] < 2, N),
     truncated=np.tile(np.arange(BATCH)[:, None] % 2 == 1, N),
 )
+
+
+def targets_of(state):
+    return {"actor": state.actor.target_params, "critic": state.critic.target_params}
 
 
 def plain_agent(**settings):
@@ -108,22 +112,20 @@ def expected_update(agent, params, targets):
 def test_one_update_equals_the_float64_calculation(settings):
     agent, rng = plain_agent(**settings), np.random.default_rng(1)
     state = jax.jit(agent.init, static_argnums=1)(KEY, SPEC)
-    params, targets = jax.tree.map(lambda x: rng.normal(0, 0.5, x.shape), [state.params] * 2)
-    state, metrics = jax.jit(agent.learn)(
-        state.with_params(params).replace(targets=targets), STEPS, KEY
-    )
-    ours = jax.device_get((state.params, state.targets, metrics["critic_loss"]))
+    params, targets = jax.tree.map(lambda x: rng.normal(0, 0.5, x.shape), [weights_of(state)] * 2)
+    state, metrics = jax.jit(agent.learn)(with_weights(state, params, targets), STEPS, KEY)
+    ours = jax.device_get((weights_of(state), targets_of(state), metrics["critic_loss"]))
     chex.assert_trees_all_close(ours, expected_update(agent, params, targets), atol=1e-5, rtol=1e-5)
 
 
 def test_a_time_limit_bootstraps_and_termination_wins():
-    agent, spec = plain_agent(), EnvSpec(SPEC.observation, SPEC.action)
+    agent, spec = plain_agent(normalize_rewards=False), EnvSpec(SPEC.observation, SPEC.action)
     state = jax.jit(agent.init, static_argnums=1)(KEY, spec)
-    targets = jax.tree.map(np.zeros_like, state.targets)
+    targets = jax.tree.map(np.zeros_like, targets_of(state))
     targets["critic"]["head"]["bias"] += 10
     for terminated, truncated, expected in (0, 1, 10), (1, 0, 1), (1, 1, 1):
         batch = Transition([[0, 0]], [[1, 0]], [1], [[1, 1]], [terminated], [truncated])
-        _, metrics = jax.jit(agent.learn)(state.replace(targets=targets), batch, KEY)
+        _, metrics = jax.jit(agent.learn)(with_weights(state, targets=targets), batch, KEY)
         assert float(metrics["target_mean"]) == pytest.approx(expected)
 
 
@@ -148,7 +150,7 @@ def test_a_batchs_own_discounts_take_the_place_of_gamma(critic):
     state = agent.init(KEY, SPEC)
 
     def learnt(agent, **extras):
-        return agent.learn(state, STEPS.replace(extras=extras), KEY)[0].params
+        return weights_of(agent.learn(state, STEPS.replace(extras=extras), KEY)[0])
 
     expected = learnt(agent.replace(gamma=0.25))
     chex.assert_trees_all_close(learnt(agent, discount=[0.25] * BATCH), expected, atol=1e-6)

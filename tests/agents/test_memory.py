@@ -66,7 +66,7 @@ class Replaying(jaxrl.PPO):
 
     def act(self, state, obs, key):
         after, action, extras = super().act(state, obs, key)
-        remembered, _ = state.actor.step(extras["memory"], obs, reset=extras["first"])
+        remembered, _ = state.actor.model.step(extras["carry"], obs, reset=extras["reset"])
         return after, action, {**extras, "remembered": remembered}
 
 
@@ -83,7 +83,7 @@ def audited_gae(rewards, values, next_values, terminated, truncated, *, rollout,
     """Turns NaN unless memory resets exactly where episodes end, and next values follow on."""
     ended = (terminated | truncated).reshape(*rewards.shape[:2], -1).all(-1)
     gaps = jnp.where(terminated | truncated, 0, next_values - jnp.roll(values, -1, 0))[:-1]
-    right = (rollout.extras["first"][1:] == ended[:-1]).all() & (abs(gaps).max() < 1e-4)
+    right = (rollout.extras["reset"][1:] == ended[:-1]).all() & (abs(gaps).max() < 1e-4)
     rewards = jnp.where(right, rewards, jnp.nan)
     return jaxrl.gae(rewards, values, next_values, terminated, truncated, **given)
 
@@ -114,7 +114,7 @@ def test_both_memories_carry_over_from_one_rollout_to_the_next():
     def memories(rollout_steps):
         frozen = {"actor_lr": 0, "critic_lr": 0, "normalize_observations": False}
         agent = small_ppo(memory=4, rollout_steps=rollout_steps, **frozen)
-        return jaxrl.train(agent, Endless(), KEY, steps=16 * 4).state.agent.memory.value
+        return jaxrl.train(agent, Endless(), KEY, steps=16 * 4).state.agent.carries.value
 
     chex.assert_trees_all_close(memories(2), memories(4), atol=1e-5)
 
@@ -135,7 +135,7 @@ class Wrapper(jaxrl.Config):
 
     def update(self, state, rollout, key, progress):
         inner, metrics = self.ppo.update(state["inner"], rollout, key, progress)
-        ended, first = rollout.terminated | rollout.truncated, rollout.extras["first"]
+        ended, first = rollout.terminated | rollout.truncated, rollout.extras["reset"]
         return {"inner": inner}, metrics | {"uncleared": (first[1:] != ended[:-1]).sum()}
 
     def policy(self, state):

@@ -64,7 +64,7 @@ def test_the_first_gradient_step_sees_the_policy_that_acted():
     class Recording(jaxrl.PPO):
         def act(self, state, obs, key):
             state, action, extras = super().act(state, obs, key)
-            log_prob = state.actor.distribution(obs).log_prob(extras["sample"])
+            log_prob = state.actor(obs).log_prob(extras["sample"])
             return state, action, {**extras, "log_prob": log_prob}
 
     def loss(agent, prediction, batch):

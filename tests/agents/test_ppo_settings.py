@@ -13,7 +13,7 @@ from tests.agents.settings import (
     assert_each_number_matters,
     assert_each_other_setting_matters,
 )
-from tests.probes import KEY, Chain, Quiz, Team, small_ppo
+from tests.probes import KEY, Chain, Quiz, Team, small_ppo, weights_of
 from tests.training.toys import Target
 
 
@@ -21,6 +21,11 @@ def test_each_number_changes_the_result():
     agent = small_ppo(clip=0.05, entropy_coef=0.01, value_clip=0.05, target_kl=0.01, epochs=4)
     agent = agent.replace(min_advantage_std=5)
     assert_each_number_matters(agent, Target(), steps=128 * 3)
+
+
+class Sharp(jaxrl.CategoricalHead):
+    def __call__(self, outputs, *rest):
+        return super().__call__(2 * outputs, *rest)
 
 
 def halved(fn):
@@ -35,6 +40,8 @@ def test_each_other_setting_changes_the_program():
         {"critic": "local"},
         {"advantage_norm": "center"},
         {"memory": 4},
+        {"shared_torso": True, "critic": "local", "critic_hidden": ...},
+        {"head": Sharp()},
         {"loss": halved(jaxrl.ppo_loss)},
         {"estimator": halved(jaxrl.gae)},
     ]
@@ -57,6 +64,8 @@ def test_each_other_setting_changes_the_program():
         ({"actor_torso": nn.Dense(3)}, "actor_hidden=.* would do nothing"),
         ({"initial_std": 0.123}, "initial_std=.* would do nothing"),
         ({"shared_actors": True}, "shared_actors=.* would do nothing"),
+        ({"shared_torso": True}, "critic_hidden=.* would do nothing"),
+        ({"head": jaxrl.GaussianHead()}, "GaussianHead needs a Box"),
         ({"critic": "local"}, "critic=.* would do nothing"),
         ({"target_kl": 1, "loss": lambda _, now, __: (now.value.sum(), {})}, "named 'kl'"),
     ],
@@ -85,7 +94,7 @@ def test_the_rate_reaches_its_end_value_at_the_last_update(epochs, minibatches):
     rates = np.linspace(0.01, 0.001, 4)
     np.testing.assert_allclose(run.metrics["actor_lr"], rates, rtol=1e-5)
     np.testing.assert_allclose(run.metrics["critic_lr"], 2 * rates, rtol=1e-5)
-    moved = [run.state.agent.params[role]["head"]["bias"][0] for role in ("actor", "critic")]
+    moved = [weights_of(run.state.agent)[role]["head"]["bias"][0] for role in ("actor", "critic")]
     np.testing.assert_allclose(moved, epochs * minibatches * rates.sum() * np.array([1, 2]), 1e-5)
 
 
@@ -94,7 +103,7 @@ def test_each_networks_gradient_is_clipped_by_itself():
     agent = agent.replace(actor_lr=100, critic_lr=200)
     before = jaxrl.init(agent, Chain(), KEY, steps=1000)
     after, metrics = jaxrl.step(agent, Chain(), before)
-    change = optax.tree.sub(after.agent.params, before.agent.params)
+    change = optax.tree.sub(weights_of(after.agent), weights_of(before.agent))
     for role, norm in ("actor", 0.1), ("critic", 0.2):
         np.testing.assert_allclose(optax.tree.norm(change[role]), norm, rtol=1e-4)
         assert metrics[f"{role}_grad_norm"] > 2e-3  # reported before clipping

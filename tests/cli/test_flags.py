@@ -9,7 +9,7 @@ from jaxrl.cli import flags, work
 def parsed(agent, *words):
     parser = argparse.ArgumentParser()
     flags.add_fields(parser, agent)
-    return vars(parser.parse_args(words))
+    return flags.typed_fields(parser.parse_args(words))
 
 
 @pytest.mark.parametrize("text", ["5e5", "500_000", "500000", "500,000", "500000.0", " 0500000"])

@@ -79,6 +79,18 @@ def test_a_killed_run_ends_as_an_unbroken_one(tmp_path, agent):
     assert_same(jaxrl.load_run(run).state, jaxrl.load_run(whole).state)
 
 
+def test_a_killed_sweep_ends_as_an_unbroken_one(tmp_path):
+    whole, out = tmp_path / "whole", tmp_path / "killed"
+    words = ["sweep", *training(MADDPG, 60)[1:-1], "--seeds=2", "--checkpoint-every=0"]
+    assert main([*words, f"--out={whole}"]) == 0
+    with launched(*words, "--out", out) as process:
+        wait(process, lambda: any(out.glob("checkpoints/running*/checkpoints/[3-9]/manifest.json")))
+    assert not jaxrl.read_history(out).config["finished"]
+    assert main(["resume", str(out)]) == 0
+    assert (out / "metrics.csv").read_text() == (whole / "metrics.csv").read_text()
+    assert_same(*(jaxrl.load_policy(x / "policies/seed=1") for x in (out, whole)))
+
+
 def assert_stopped(process, number, run):
     """It ended cleanly, with a checkpoint of every iteration that it ran."""
     output = process.communicate(timeout=300)[0]

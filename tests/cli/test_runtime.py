@@ -1,7 +1,6 @@
 """What the command line sets for its whole process."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -48,19 +47,3 @@ print(jax.config.values["jax_cuda_visible_devices"])
         for i, gpus in enumerate(["0,1", "2,3", "0,1"])
     ]
     assert [output.split()[-1] for output in outputs(*processes)] == ["0", "all", "1"]
-
-
-def test_sigterm_ends_a_compiled_program_that_never_would():
-    program = """
-def stay(x):
-    return x + 1
-
-forever = jax.jit(lambda: jax.lax.while_loop(lambda x: x >= 0, stay, 0.0)).lower().compile()
-with runtime.exit_on_sigterm():
-    print(flush=True)
-    forever().block_until_ready()
-"""
-    process = python(program)
-    process.stdout.readline()
-    process.send_signal(signal.SIGTERM)
-    assert outputs(process) == [""] and process.returncode == 143

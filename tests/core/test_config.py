@@ -69,3 +69,23 @@ def test_a_new_default_keeps_the_checks():
 def test_bad_settings_are_named(changes, message):
     with pytest.raises(jaxrl.InputError, match=message):
         Settings().replace(**changes)
+
+
+def test_a_new_default_needs_no_annotation():
+    class Slow(jaxrl.PPO):
+        actor_lr = 3e-4
+
+    assert Slow().actor_lr == 3e-4
+    with pytest.raises(jaxrl.InputError, match="actor_lr must be at least 0"):
+        Slow(actor_lr=-1)
+
+
+def test_a_held_agents_settings_have_dotted_names():
+    class Holder(jaxrl.Wrapper):
+        ppo: jaxrl.PPO = jaxrl.PPO()
+
+    changed = Holder().replace(**{"ppo.lam": 0.25, "ppo.num_envs": 8})
+    assert changed.num_envs == 8 and 0.25 in jax.tree.leaves(changed)
+    for name in "pop.lam", "ppo.lamb":
+        with pytest.raises(jaxrl.InputError, match=r"Did you mean '(ppo\.)?lam'"):
+            changed.replace(**{name: 1})

@@ -9,7 +9,8 @@ import pytest
 
 import jaxrl
 from jaxrl.experiments import chunks
-from jaxrl.training import driver, host_replay
+from jaxrl.training import driver
+from jaxrl.training.host import replay as host_replay
 from tests.experiments.runs import MADDPG, assert_same, fit, spread
 from tests.training.test_driver import HostTarget
 from tests.training.toys import Climber, Target

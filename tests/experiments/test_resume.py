@@ -7,6 +7,7 @@ import flax.struct
 import gymnasium
 import jax
 import numpy as np
+import optax
 import pytest
 
 import jaxrl
@@ -196,7 +197,7 @@ def test_an_agent_with_code_and_a_policy_of_its_own_is_passed_again(tmp_path, ca
 
     class Mine(jaxrl.PPO):
         def policy(self, state):
-            return Wrapped(state.actor)
+            return Wrapped(state.actor.model)
 
     agent = small_ppo(Mine, actor_hidden=..., actor_torso=runs.Own())
     fit(tmp_path, agent=agent, **stopping_after(2))
@@ -206,3 +207,13 @@ def test_an_agent_with_code_and_a_policy_of_its_own_is_passed_again(tmp_path, ca
     with pytest.raises(jaxrl.InputError, match=r"agent.lam was 0.9 and is 0.5"):
         resume(tmp_path, agent=agent.replace(lam=0.5))
     assert_same(resume(tmp_path, agent=agent), fit(agent=agent))
+
+
+def test_a_class_supplies_the_code_among_its_defaults(tmp_path):
+    class Mine(jaxrl.PPO):
+        actor_torso = runs.Own()
+        actor_lr = optax.linear_schedule(0.1, 0, 10)
+
+    agent = small_ppo(Mine, actor_hidden=..., actor_lr=...)
+    fit(tmp_path, agent=agent, **stopping_after(2))
+    assert_same(resume(tmp_path, agent=Mine), fit(agent=agent))

@@ -1,6 +1,5 @@
 """A sweep that fails or is stopped keeps its finished runs, and can be resumed."""
 
-import importlib
 import json
 import shutil
 
@@ -9,11 +8,11 @@ import pytest
 
 import jaxrl
 from jaxrl.cli.main import main
-from tests.experiments.runs import BATCH, PPO, assert_same, snapshot, spread
+from jaxrl.experiments import chunks
+from tests.experiments.runs import BATCH, MADDPG, PPO, assert_same, snapshot, spread
 from tests.training.test_driver import HostTarget
 from tests.training.toys import Climber, Target
 
-sweeping = importlib.import_module("jaxrl.training.sweep")
 TOY = {"agent": Climber(), "env": Target()}
 
 
@@ -21,17 +20,15 @@ def limit(monkeypatch, batches, error=AssertionError):
     """Let only so many batches train."""
     left = [None] * batches
 
-    def limited(train):
-        def wrapped(*args):
-            if not left:
-                raise error
-            left.pop()
-            return train(*args)
+    run = chunks.run
 
-        return wrapped
+    def limited(*args):
+        if not left:
+            raise error
+        left.pop()
+        return run(*args)
 
-    for name in ("_train_alone", "_train_together"):
-        monkeypatch.setattr(sweeping, name, limited(getattr(sweeping, name)))
+    monkeypatch.setattr(chunks, "run", limited)
 
 
 def stopped(out, batches, error=KeyboardInterrupt, **arguments):
@@ -129,3 +126,19 @@ def test_a_sweep_of_format_1_is_said_to_be_too_old(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"kind": "sweep", "format": 1}))
     with pytest.raises(jaxrl.InputError, match=r"from jaxrl 0\.1"):
         jaxrl.resume(tmp_path)
+
+
+@pytest.mark.parametrize("agent", [PPO, MADDPG], ids=["PPO", "MADDPG"])
+def test_a_sweep_stopped_inside_a_batch_goes_on_from_there(tmp_path, agent, capsys):
+    steps = 6 * agent.num_envs * agent.rollout_steps
+    work = {"steps": steps, "seeds": 2, "grid": {"actor_lr": [0.01, 0.02]}, "max_parallel": 2}
+    work |= {"agent": agent, "env": spread(), "key": 0, "checkpoint_every": 0}
+    whole, answers = jaxrl.fit_sweep(out=tmp_path / "whole", **work), iter([0] * 9 + [1])
+    part = jaxrl.fit_sweep(out=tmp_path / "a", stop=lambda: next(answers), progress=False, **work)
+    assert whole.finished and not part.finished
+    assert np.isfinite(part.metrics["steps"]).sum(-1).tolist() == [[6, 6], [3, 3]]
+    capsys.readouterr()
+    resumed = jaxrl.resume(tmp_path / "a")
+    assert f"Trained {steps:,} steps" in capsys.readouterr().out  # half of each of two runs
+    assert_same(resumed.metrics, whole.metrics)
+    assert_same_folders(tmp_path / "a", tmp_path / "whole")

@@ -5,7 +5,7 @@ import pytest
 from jax import lax
 
 import jaxrl
-from tests.probes import KEY
+from tests.probes import KEY, weights_of
 
 
 @pytest.mark.parametrize(
@@ -21,13 +21,15 @@ from tests.probes import KEY
 )
 def test_images_get_convolutions_by_default(space, torso):
     state = jax.eval_shape(lambda: jaxrl.PPO().init(KEY, jaxrl.EnvSpec(space, jaxrl.Discrete(2))))
-    assert type(state.actor.network.torso) is type(state.critic.network.torso) is torso
+    assert type(state.actor.model.network.torso) is type(state.critic.model.network.torso) is torso
 
 
 def test_the_agent_sets_the_convolutions_width_or_leaves_them_out():
     def torso(space, **settings):
         spec = jaxrl.EnvSpec(space, jaxrl.Discrete(2))
-        return jax.eval_shape(lambda: jaxrl.PPO(**settings).init(KEY, spec)).actor.network.torso
+        return jax.eval_shape(
+            lambda: jaxrl.PPO(**settings).init(KEY, spec)
+        ).actor.model.network.torso
 
     image = jaxrl.Box(0, 1, (10, 10, 4))
     assert torso(image, conv_channels=5) == jaxrl.Conv(jaxrl.MLP(), channels=5, pad=True)
@@ -70,13 +72,13 @@ def test_it_equals_xlas_convolution(channels_first):
 def test_the_channels_are_found_or_stated(shape, layout, channels):
     spec = jaxrl.EnvSpec(jaxrl.Box(0, 1, shape), jaxrl.Discrete(2))
     state = jax.eval_shape(lambda: jaxrl.PPO(image_layout=layout).init(KEY, spec))
-    for params in state.params.values():
+    for params in weights_of(state).values():
         assert params["torso"]["image_0_layer_0"]["kernel"].shape == (16, 3 * 3 * channels)
 
 
 def test_an_agents_convolutions_see_the_last_row_and_column():
     spec = jaxrl.EnvSpec(jaxrl.Box(0, 1, (16, 16, 1)), jaxrl.Discrete(2))
-    policy, images = jaxrl.PPO().init(KEY, spec).actor, np.zeros((2, 16, 16, 1), np.float32)
+    policy, images = jaxrl.PPO().init(KEY, spec).actor.model, np.zeros((2, 16, 16, 1), np.float32)
     images[1, -1, -1] = 1
     blank, marked = policy.distribution(images).logits
     assert (blank != marked).any()

@@ -52,13 +52,15 @@ def test_masked_actions_are_never_taken_and_add_no_entropy():
 
 def test_continuous_actions_keep_their_shape_and_only_real_bounds():
     space = Box([[10, -np.inf], [0, 3]], [[12, np.inf], [np.inf, 3]])
-    actions = np.asarray(policy_for(space, std=5).act(OBS, key=KEY)).reshape(-1, 2, 2)
+    actions = np.asarray(policy_for(space, head=jaxrl.GaussianHead(5)).act(OBS, key=KEY)).reshape(
+        -1, 2, 2
+    )
     assert ((actions >= space.low) & (actions <= space.high)).all()
     assert actions[:, 0, 1].min() < -5 < 5 < actions[:, 1, 0].max()
 
 
 def test_it_carries_its_own_normaliser(policy):
-    near, far = policy.observe(OBS), policy.observe(100 + 30 * OBS)
+    near, far = policy.update_statistics(OBS), policy.update_statistics(100 + 30 * OBS)
     np.testing.assert_array_equal(near.act(OBS), far.act(100 + 30 * OBS))
 
 

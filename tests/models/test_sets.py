@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.models.encoding import arranged
+from jaxrl.models import sets
 from tests.envs.host.marks import needs_registry
 
 BOX, CHOICE = jaxrl.Box(-9, 9, (17,)), jaxrl.Discrete(2)
@@ -20,7 +20,7 @@ def test_sorting_equals_numpys_with_ties():
         things = obs[..., run].reshape(50, 3, count, width)
         order = np.argsort((things**2).sum(-1), kind="stable")
         expected[..., run] = np.take_along_axis(things, order[..., None], 2).reshape(50, 3, -1)
-    np.testing.assert_array_equal(jax.jit(arranged, static_argnums=0)(spec, obs), expected)
+    np.testing.assert_array_equal(jax.jit(sets.sort_sets, static_argnums=0)(spec, obs), expected)
 
 
 @pytest.mark.parametrize("sort_sets", [True, False])
@@ -30,7 +30,7 @@ def test_the_order_of_landmarks_matters_only_if_unsorted(sort_sets):
     state = jax.jit(agent.init, static_argnums=1)(jax.random.key(0), env.spec)
     world, obs = env.reset(jax.random.key(1))
     swapped = env.observe(world.replace(landmarks=world.landmarks[::-1]))
-    assert np.array_equal(state.actor.act(obs), state.actor.act(swapped)) == sort_sets
+    assert np.array_equal(state.actor.model.act(obs), state.actor.model.act(swapped)) == sort_sets
     assert np.array_equal(agent.value(state, obs), agent.value(state, swapped)) == sort_sets
 
 

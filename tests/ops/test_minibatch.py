@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxrl.ops.minibatch import packed, permutations
+from jaxrl.ops.packing import packed
+from jaxrl.ops.shuffling import permutations
 
 
 def shuffles(count, size):

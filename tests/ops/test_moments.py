@@ -6,6 +6,7 @@ import numpy as np
 import jaxrl
 from jaxrl.ops.reward_scale import RewardScale
 from jaxrl.ops.running import Moments
+from tests.probes import on_two_shards
 
 close = partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-5)
 RNG = np.random.default_rng(0)
@@ -13,7 +14,7 @@ BATCHES = np.float32(
     RNG.normal([1000, 0, -3], [1, 5, 0.1], (4, 25, 3)) + np.arange(4)[:, None, None]
 )
 PRESENT = RNG.random(BATCHES.shape) < 0.6
-add = jax.jit(Moments.add)
+add = jax.jit(Moments.update)
 
 
 def assert_describes(moments, x, where=True):
@@ -39,8 +40,8 @@ def test_absent_entries_count_for_nothing():
 
 
 def test_devices_with_unequal_counts_agree_on_the_whole():
-    shards = jax.vmap(partial(Moments.start((3,)).add, axis_name="i"), axis_name="i")
-    assert_describes(jax.tree.map(lambda x: x[1], shards(BATCHES, PRESENT)), BATCHES, PRESENT)
+    halves = (x.reshape(2, -1, 3) for x in (BATCHES, PRESENT))
+    assert_describes(on_two_shards(Moments.start((3,)).update, *halves), BATCHES, PRESENT)
 
 
 def test_a_constant_feature_normalises_to_zero_and_a_surprise_is_clipped():
@@ -59,7 +60,7 @@ def test_reward_scale_follows_discounted_sums_across_rollouts():
     scale = RewardScale.start((4,))
     for part in np.split(np.arange(30), 3):
         rollout = jaxrl.Transition(0, 0, rewards[part], 0, terminated[part], truncated[part])
-        scale = jax.jit(RewardScale.add)(scale, rollout, 0.9)
+        scale = jax.jit(RewardScale.update)(scale, rollout, 0.9)
     assert_describes(scale.moments, np.array(sums))
 
 
@@ -67,4 +68,4 @@ def test_rewards_that_never_vary_get_a_sane_divisor():
     ends = np.ones((10, 4), bool)
     for reward, divisor in (0.0, 1), (50.0, 5):
         rollout = jaxrl.Transition(0, 0, np.full((10, 4), reward), 0, ends, ends)
-        close(jax.jit(RewardScale.add)(RewardScale.start((4,)), rollout, 0.9).divisor, divisor)
+        close(jax.jit(RewardScale.update)(RewardScale.start((4,)), rollout, 0.9).divisor, divisor)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.ops.replay import Replay
+from jaxrl.ops.replay import ReplayBuffer
 from tests.probes import KEY, small_maddpg
 
 SPEC = jaxrl.EnvSpec(jaxrl.Box(0, np.inf, (1,)), jaxrl.Discrete(1000))
@@ -20,8 +20,8 @@ def rollout(start):
 
 @pytest.mark.parametrize("on_host", [False, True])
 def test_it_holds_the_latest_whole_steps_as_it_wraps_around(on_host):
-    replay = Replay.create(SPEC, 6, 3, on_host=on_host)
-    add = Replay.add if on_host else jax.jit(Replay.add)
+    replay = ReplayBuffer.create(SPEC, 6, 3, on_host=on_host)
+    add = ReplayBuffer.add if on_host else jax.jit(ReplayBuffer.add)
     for added in range(6, 49, 6):
         replay = add(replay, rollout(added - 6))
         steps = replay.take(np.arange(replay.filled * 3), rollout(0))
@@ -35,7 +35,7 @@ def test_it_holds_the_latest_whole_steps_as_it_wraps_around(on_host):
 @pytest.mark.parametrize("on_host", [False, True])
 @pytest.mark.parametrize(("start", "total"), [(6, 4 + 7 + 10), (1000, 4)])
 def test_merged_steps_cross_into_the_next_rollout_only_if_it_follows_on(on_host, start, total):
-    replay, never = Replay.create(SPEC, 6, 3, on_host=on_host), np.zeros((2, 3), bool)
+    replay, never = ReplayBuffer.create(SPEC, 6, 3, on_host=on_host), np.zeros((2, 3), bool)
     for steps in rollout(0), rollout(start):
         replay = replay.add(steps.replace(terminated=never, truncated=never))
     assert replay.take(np.array([4]), rollout(0), 3).reward[0] == total
@@ -49,7 +49,7 @@ def test_merged_steps_stop_at_any_end_and_at_a_gap(on_host, team):
     obs, later = rng.random((2, *shape, 1), np.float32)
     reward, (stops, cuts) = rng.random(shape, np.float32), rng.random((2, *shape)) < 0.1
     steps = jaxrl.Transition(obs, np.zeros(shape, int), reward, later, stops, cuts)
-    replay = Replay.create(spec, 10, 3, on_host=on_host)
+    replay = ReplayBuffer.create(spec, 10, 3, on_host=on_host)
     for part in slice(5), slice(5, 10):
         replay = replay.add(like := jax.tree.map(lambda x, part=part: x[part], steps))
     merged = replay.take(np.arange(30).reshape(10, 3), like, 4, 0.5)
@@ -59,14 +59,14 @@ def test_merged_steps_stop_at_any_end_and_at_a_gap(on_host, team):
             last += 1
         total = sum(0.5 ** (u - t) * reward[u, env] for u in range(t, last + 1))
         np.testing.assert_allclose(merged.reward[t, env], total, rtol=1e-6)
-        assert merged.extras["discount"][t, env] == 0.5 ** (last + 1 - t)
+        assert (merged.discount[t, env] == 0.5 ** (last + 1 - t) * ~merged.terminated[t, env]).all()
         np.testing.assert_array_equal(merged.obs.value[t, env], obs[t, env])
         np.testing.assert_array_equal(merged.next_obs.value[t, env], later[last, env])
         np.testing.assert_array_equal(merged.terminated[t, env], stops[last, env])
 
 
 def test_a_host_replay_is_written_in_place():
-    before = Replay.create(SPEC, 6, 3, on_host=True)
+    before = ReplayBuffer.create(SPEC, 6, 3, on_host=True)
     arrays = (jax.tree.leaves(replay.steps) for replay in (before, before.add(rollout(0))))
     assert all(old is new for old, new in zip(*arrays, strict=True))
 
@@ -90,4 +90,4 @@ def test_samples_cover_what_is_stored_and_nothing_else():
 def test_a_rollout_of_another_shape_is_refused():
     for slots, envs in (5, 3), (6, 4):
         with pytest.raises(jaxrl.InputError, match="does not fit"):
-            Replay.create(SPEC, slots, envs, on_host=True).add(rollout(0))
+            ReplayBuffer.create(SPEC, slots, envs, on_host=True).add(rollout(0))

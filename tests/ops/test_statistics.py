@@ -3,10 +3,11 @@ import numpy as np
 import pytest
 
 from jaxrl.ops.statistics import HISTOGRAM_EDGES, advantage_statistics
+from tests.probes import on_two_shards
 from tests.reports.batches import GAMMA, correct, healthy
 
 SHAPE = (32, 8)
-statistics = jax.jit(advantage_statistics, static_argnames="axis_name")
+statistics = jax.jit(advantage_statistics)
 
 
 def arrays(batch):
@@ -54,11 +55,11 @@ def test_absent_entries_count_for_nothing_on_one_device_or_several():
     assert_close(statistics(*given, gamma=GAMMA, where=where), expected(batch, where))
 
     def shard(where, *given):
-        return statistics(*given, gamma=GAMMA, where=where, axis_name="shard")
+        return statistics(*given, gamma=GAMMA, where=where)
 
     halves = [x.reshape(SHAPE[0], 2, -1) for x in (where, *given)]
-    both = jax.vmap(shard, 1, axis_name="shard")(*halves)
-    assert_close(jax.tree.map(lambda x: x[1], both), expected(batch, where))
+    both = on_two_shards(shard, *(x.swapaxes(0, 1) for x in halves))
+    assert_close(both, expected(batch, where))
 
 
 def test_a_critic_of_noise_is_not_flattered():

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 import jaxrl
-from jaxrl.envs.simple_spread import SimpleSpread
+from jaxrl.envs.simple_spread import SimpleSpread, World
 from jaxrl.reports import animation
 from jaxrl.reports.drawing import draw_episodes
 from tests.envs.host.marks import needs_registry
@@ -50,11 +50,16 @@ def test_a_team_that_sees_a_nan_is_refused(tmp_path):
         jaxrl.render(untrained(env), env, tmp_path / "a.gif")
 
 
-def test_the_trained_panel_follows_a_policy_with_memory():
+def test_the_trained_panel_follows_a_policy_with_memory(monkeypatch):
     env, key = jaxrl.make("simple_spread", N=2), jax.random.key(0)
     policy = untrained(env, memory=4)
-    ((_, positions, returns), _), _ = animation._play_both(policy, env, key, 6)
-    (world, obs), memory, total = env.reset(jax.random.split(key)[0]), policy.initial_memory(), 0
+    plays = {}
+    monkeypatch.setattr(animation, "draw_episodes", lambda drawn, _: [plays.update(drawn)])
+    list(animation._spread(policy, env, key[None], 6, False))
+    landmarks, positions, returns = plays["Trained"]
+    np.testing.assert_array_equal(plays["Random"][1][0], positions[0])
+    world = World(positions[0], np.zeros((2, 2)), landmarks, 0)
+    obs, memory, total = env.observe(world), policy.initial_memory(), 0
     for _ in range(6):
         memory, action = policy.step(memory, obs)
         world, result = jax.jit(env.step)(key, world, action)

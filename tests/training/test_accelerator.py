@@ -6,7 +6,7 @@ import pytest
 
 import jaxrl
 from jaxrl.training import driver
-from tests.probes import KEY, Quiz, small_maddpg, small_ppo
+from tests.probes import KEY, Quiz, small_maddpg, small_ppo, weights_of
 
 AGENTS = {
     "bfloat16 on images": (small_ppo(precision="bfloat16"), Quiz(cue="image", answer="discrete")),
@@ -35,8 +35,8 @@ def test_a_chunk_learns_in_place_and_without_the_host(agent, env):
         with jax.transfer_guard_device_to_host("disallow"):  # the rows are fetched explicitly
             state, rows = chunks.advance(start, 60)
     assert "callback" not in program and "outfeed" not in program
-    assert all(x.is_deleted() for x in jax.tree.leaves(start.agent.params))
-    assert all(x.dtype == np.float32 for x in jax.tree.leaves(state.agent.params))
+    assert all(x.is_deleted() for x in jax.tree.leaves(weights_of(start.agent)))
+    assert all(x.dtype == np.float32 for x in jax.tree.leaves(weights_of(state.agent)))
     assert len(rows["episodes"]) == 60
     assert jaxrl.evaluate(agent.policy(state.agent), env, KEY).returns.mean() > -0.05
 

@@ -157,8 +157,13 @@ def test_bad_weights_are_named(policy, make, value, tmp_path):
         jaxrl.render(spoilt(policy, value), on_host(), tmp_path / "a.gif")
 
 
-def test_a_policy_with_no_noise_has_no_bad_weights(policy):
-    assert outcomes(policy.replace(log_std=jnp.log(0.0)), Timer()) == {(3, True)}
+def test_a_policy_with_no_noise_has_no_bad_weights():
+    env, head = (
+        jaxrl.make("simple_spread", continuous_actions=True),
+        jaxrl.DeterministicHead(jnp.log(0.0)),
+    )
+    policy = jaxrl.Policy.create(jax.random.key(0), env.spec, jaxrl.MLP((4,)), head)
+    assert jaxrl.evaluate(policy, env, 0, episodes=2).finished.all()
 
 
 def test_under_jit_the_scores_are_the_same_and_a_fault_is_a_nan(policy):

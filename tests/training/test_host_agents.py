@@ -11,7 +11,7 @@ from gymnasium import spaces
 import jaxrl
 from jaxrl.envs import from_gymnasium, from_pettingzoo
 from jaxrl.training.driver import Driver
-from jaxrl.training.host_collect import HostCollector
+from jaxrl.training.host.collector import HostCollector
 from tests.envs.host import toys
 from tests.envs.host.marks import needs_registry
 from tests.envs.host.policies import untrained
@@ -33,13 +33,13 @@ def test_a_recurrent_agents_memory_is_the_one_that_its_policy_builds():
     agent = jaxrl.PPO(**SMALL, memory=4, minibatches=1)
     env = from_gymnasium(partial(toys.Clock, (4,)))
     with contextlib.closing(HostCollector(agent, env)) as collector:
-        state, _, _ = collector.gather(Driver(agent, env).start(jax.random.key(0), 1))
+        state, _, _ = collector.collect(Driver(agent, env).start(jax.random.key(0), 1))
     policy = agent.policy(state.agent)
     memory = policy.initial_memory()
     for time in (0, 1):  # the second episode so far
         memory, _ = policy.step(memory, [time, 4])
     assert np.any(memory)
-    np.testing.assert_allclose(state.agent.memory.value.actor, [memory] * 2, atol=1e-6)
+    np.testing.assert_allclose(state.agent.carries.value.actor, [memory] * 2, atol=1e-6)
 
 
 @pytest.mark.parametrize("continuous", [False, True])

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl.agents.wrappers import Adapter
 from jaxrl.core.records import as_observation
 from jaxrl.core.static import Static
 from jaxrl.envs import from_gymnasium, from_pettingzoo
 from jaxrl.training import iteration
-from jaxrl.training.host_collect import HostCollector
+from jaxrl.training.host.collector import HostCollector
 from tests.envs.host import toys
 from tests.envs.host.marks import needs_registry
 
@@ -27,7 +28,7 @@ def gather(env, agent=AGENT, rollouts=1, seed=0):
     state, parts = start(agent, env.spec, jax.random.key(seed), 9), []
     with contextlib.closing(HostCollector(agent, env)) as collector:
         for _ in range(rollouts):
-            state, *part = collector.gather(state)
+            state, *part = collector.collect(state)
             state = state.replace(iteration=state.iteration + 1)
             parts.append(part)
     return state, *jax.tree.map(lambda *xs: np.concatenate(xs), *parts)
@@ -54,7 +55,7 @@ class DeviceRelay:
 def test_agents_that_leave_early_give_the_rollout_that_the_device_gives():
     _, host, ended = gather(from_pettingzoo(toys.Relay))
     state = jaxrl.init(AGENT, DeviceRelay(), 0, steps=18)
-    _, device, device_ended = jax.jit(partial(iteration.gather, AGENT, DeviceRelay()))(state)
+    _, device, device_ended = jax.jit(partial(iteration.collect, AGENT, DeviceRelay()))(state)
     assert jax.tree.map(jax.typeof, host) == jax.tree.map(jax.typeof, device)
     assert_same(ended, device_ended)
     for field in ("obs", "reward", "next_obs", "terminated"):
@@ -167,13 +168,13 @@ class Counter:
 
 
 def test_memory_is_cleared_as_episodes_end_and_the_rest_of_a_state_is_not_copied():
-    agent, env = Static(Counter()), from_gymnasium(partial(toys.Clock, (3, 4)))
+    agent, env = Adapter(given=Static(Counter())), from_gymnasium(partial(toys.Clock, (3, 4)))
     state, rollout, ended = gather(env, agent, rollouts=3)
     np.testing.assert_array_equal(rollout.extras["age"], rollout.obs[..., 0])
     np.testing.assert_array_equal(state.agent["first"], ended[-1])
     assert ended[5:-1:6].any() and len(set(rollout.extras["draw"])) == 18
     with contextlib.closing(HostCollector(agent, env)) as collector:
-        assert collector.gather(state)[0].agent["replay"] is state.agent["replay"]
+        assert collector.collect(state)[0].agent["replay"] is state.agent["replay"]
 
 
 def test_a_second_run_with_a_new_seed_and_rate_compiles_nothing(caplog):

@@ -7,7 +7,8 @@ import pytest
 import jaxrl
 from jaxrl.cli import runtime
 from jaxrl.core import memory
-from jaxrl.training.plan import footprint, plan
+from jaxrl.training.footprint import footprint
+from jaxrl.training.plan import plan
 from tests.probes import KEY, Quiz
 
 

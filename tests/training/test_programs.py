@@ -1,7 +1,7 @@
 import jax
 import pytest
 
-from jaxrl.training.programs import program
+from jaxrl.training.compiling import jit as program
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit, jax.vmap, jax.checkpoint])

@@ -9,7 +9,7 @@ import jaxrl
 from jaxrl.ops.minibatch import merge_leading
 from jaxrl.training import iteration, sharding
 from jaxrl.training.driver import Driver
-from tests.probes import Quiz, Team, small_ppo
+from tests.probes import Quiz, Team, small_ppo, small_sac
 from tests.training.toys import Climber, Target, assert_close, compilations, small_maddpg
 
 # Plain descent without clipping, so that a gradient of the wrong size shows in the weights.
@@ -22,28 +22,25 @@ def mesh():
 
 
 def on_shards(learn, mesh, state, batch, axis):
-    """`learn(state, batch, axis_name)`, with `batch` split along `axis`."""
-
-    def run(both, axis_name):
-        state, metrics = learn(both[0], both[1].value, axis_name)
-        return (state, both[1]), metrics
-
-    both = state, jaxrl.PerEnv(batch, axis)
-    (state, _), metrics = jax.jit(lambda both: sharding.spread(run, mesh, both))(both)
-    return state, metrics
+    """`learn(state, batch)`, with `batch` split along `axis`."""
+    split, inputs = sharding.layout(state), (state, jaxrl.PerEnv(batch, axis))
+    specs = sharding.layout(inputs), (split, jax.P())
+    return jax.jit(lambda x: sharding.on_shards(lambda s, b: learn(s, b.value), mesh, x, *specs))(
+        inputs
+    )
 
 
 @pytest.mark.parametrize("env", [Quiz(), Team()], ids=["single", "agents that leave"])
 def test_a_sharded_ppo_step_equals_the_step_on_one_device(env, mesh):
     agent = small_ppo(epochs=1, minibatches=1, normalize_rewards=True, **PLAIN)
-    gather = jax.jit(iteration.gather)
+    gather = jax.jit(iteration.collect)
     state, rollout, _ = gather(agent, env, jaxrl.init(agent, env, 0, steps=1))
     if env.spec.agents:  # the shards must hold unequal numbers of agents
         alive = rollout.obs.alive.at[: len(rollout.reward) // 2, :2, 0].set(False)
         rollout = rollout.replace(obs=rollout.obs.replace(alive=alive))
 
-    def learn(state, rollout, axis_name):
-        return agent.update(state, rollout, jax.random.key(1), 0.0, axis_name=axis_name)
+    def learn(state, rollout):
+        return agent.update(state, rollout, jax.random.key(1), 0.0)
 
     whole, split = (on_shards(learn, m, state.agent, rollout, 1) for m in (None, mesh))
     assert whole[1]["actor_grad_norm"] > 0.01
@@ -53,12 +50,12 @@ def test_a_sharded_ppo_step_equals_the_step_on_one_device(env, mesh):
 @pytest.mark.parametrize("critic", ["team", "per_agent"])
 def test_a_sharded_maddpg_step_equals_the_step_on_one_device(critic, mesh):
     agent, env = small_maddpg(critic=critic, **PLAIN), Team(continuous=True)
-    state, rollout, _ = jax.jit(iteration.gather)(agent, env, jaxrl.init(agent, env, 0, steps=1))
+    state, rollout, _ = jax.jit(iteration.collect)(agent, env, jaxrl.init(agent, env, 0, steps=1))
     batch = merge_leading(rollout)  # in order of time, so the shards hold unequal numbers of agents
     assert len(set(batch.obs.alive.reshape(2, -1).sum(1).tolist())) == 2
 
-    def learn(state, batch, axis_name):
-        return agent.learn(state, batch, jax.random.key(1), axis_name=axis_name)
+    def learn(state, batch):
+        return agent.learn(state, batch, jax.random.key(1))
 
     whole, split = (on_shards(learn, m, state.agent, batch, 0) for m in (None, mesh))
     assert whole[1]["actor_grad_norm"] > 0.01
@@ -67,8 +64,8 @@ def test_a_sharded_maddpg_step_equals_the_step_on_one_device(critic, mesh):
 
 @pytest.mark.parametrize(
     ("agent", "env"),
-    [(small_maddpg(), Team()), (small_ppo(memory=4), Quiz())],
-    ids=["MADDPG", "PPO with memory"],
+    [(small_maddpg(), Team()), (small_sac(), Team(continuous=True)), (small_ppo(memory=4), Quiz())],
+    ids=["MADDPG", "SAC", "PPO with memory"],
 )
 def test_all_that_is_replicated_stays_equal_on_the_shards(agent, env, mesh):
     run = jaxrl.train(agent, env, 0, steps=384, mesh=mesh)
@@ -159,9 +156,12 @@ class Solitary(Climber):
     [
         (Solitary(), "must take `axis_name`"),
         (Climber(num_envs=3), "num_envs must be a multiple of the mesh's 2 devices; got 3"),
-        (small_ppo(num_envs=2, rollout_steps=3, minibatches=2), "minibatch size .* got 3"),
+        (
+            small_ppo(num_envs=2, rollout_steps=3, minibatches=2),
+            "batch must be a multiple .* got 3",
+        ),
         (small_ppo(num_envs=4, minibatches=4, memory=8), "On each of the mesh's 2 devices"),
-        (jaxrl.MADDPG(num_envs=2, batch_size=9), "batch_size must be a multiple"),
+        (jaxrl.MADDPG(num_envs=2, batch_size=9), "batch must be a multiple"),
         (jaxrl.MADDPG(replay="host"), "on the host cannot use a mesh"),
     ],
 )
@@ -182,4 +182,13 @@ def test_bad_meshes(bad, message):
 def test_auto_shards_splits_only_large_work_and_only_evenly():
     large = small_ppo(num_envs=12, rollout_steps=2**16, minibatches=1)
     assert [sharding.auto_shards(large, Target(), n) for n in (1, 2, 5, 16)] == [1, 2, 4, 12]
-    assert sharding.auto_shards(small_ppo(), Target(), jax.devices("cpu")) == 1
+    assert sharding.auto_shards(small_ppo(), Target(), 2) == 1
+
+
+def test_a_subclass_that_takes_axis_name_gets_it_and_may_pass_it_on(mesh):
+    class Counting(jaxrl.PPO):
+        def update(self, state, rollout, key, progress, axis_name=None):
+            state, metrics = super().update(state, rollout, key, progress, axis_name=axis_name)
+            return state, metrics | {"shards": jax.lax.psum(1.0, axis_name)}
+
+    assert jaxrl.train(small_ppo(Counting), Quiz(), 0, steps=1, mesh=mesh).metrics["shards"] == 2

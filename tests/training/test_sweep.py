@@ -70,7 +70,7 @@ def test_summary_ranks_the_settings(runs):
 
 
 def test_batches_share_a_compilation_and_change_no_result(runs):
-    with compilations("_train_batch") as compiled:
+    with compilations("_sweep_chunk") as compiled:
         for rates in ([0.3, 0.2, 0.4], [0, 0.1, 1e30]):
             batched = jaxrl.sweep(
                 Climber(), Target(), KEY, steps=640, seeds=3, grid={"lr": rates}, max_parallel=5
@@ -81,7 +81,7 @@ def test_batches_share_a_compilation_and_change_no_result(runs):
 
 def test_static_fields_compile_once_each_and_are_padded():
     grid = {"lr": [0.1, 0.2], "num_envs": [4, 12]}
-    with compilations("_train_batch") as compiled:
+    with compilations("_sweep_chunk") as compiled:
         runs = jaxrl.sweep(Climber(), Target(), KEY, steps=90, seeds=1, grid=grid)
     assert len(compiled) == 2
     np.testing.assert_array_equal(runs.metrics["steps"][1, 1, 0], [48, 96, *[np.nan] * 4])
@@ -90,10 +90,9 @@ def test_static_fields_compile_once_each_and_are_padded():
     assert runs.summary().rows[3].iqm == pytest.approx(member.metrics["episode_return"][-1])
 
 
-def test_replay_is_kept_only_on_request(runs):
-    assert runs.select(lr=0, seed=0).state.agent.replay is None
-    kept = jaxrl.sweep(Climber(), Target(), KEY, steps=640, seeds=1, keep_replay=True).select()
-    assert_close(kept.state, alone(Climber(), Target(), 0, 640).state)
+def test_replay_is_kept_on_request():
+    kept = jaxrl.sweep(small_maddpg(), Quiz(), KEY, steps=192, seeds=1, keep_replay=True).select()
+    assert_close(kept.state, alone(small_maddpg(), Quiz(), 0, 192).state, 1e-4)
 
 
 @pytest.mark.parametrize("devices", [1, 2, 3, 8])

@@ -64,7 +64,7 @@ def test_episode_statistics_equal_a_plain_loop():
             returns, lengths = returns + reward.mean(-1), lengths + 1
             finished += zip(returns[end], lengths[end], strict=True)
             returns[end] = lengths[end] = 0
-        episodes, metrics = add(episodes, rewards, ended, None)
+        episodes, metrics = add(episodes, rewards, ended)
         means = metrics["episode_return"], metrics["episode_length"]
         np.testing.assert_allclose(means, np.mean(finished, 0), atol=1e-5)
         assert metrics["episodes"] == len(finished)

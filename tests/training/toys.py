@@ -9,7 +9,7 @@ from flax import struct
 
 import jaxrl
 from jaxrl.core.config import count, number
-from jaxrl.ops.moments import across
+from jaxrl.ops.parallel import pmean_over
 
 
 class Target(jaxrl.Config):
@@ -49,7 +49,7 @@ class Climber(jaxrl.Config):
         return state, state.params + self.noise * noise, noise[:, 0]
 
     def update(self, state, rollout, key, progress, axis_name=None):
-        slope = across(jnp.mean(rollout.reward * rollout.extras) / self.noise, axis_name)
+        slope = pmean_over(jnp.mean(rollout.reward * rollout.extras) / self.noise, axis_name)
         replay = state.replay.replace(value=rollout.action[..., 0])
         return Guess(state.params + self.lr * slope, replay), {"slope": slope}
 

@@ -1,4 +1,4 @@
-"""Copies of a Python environment, stepped into one NumPy record each. No JAX is imported."""
+"""Parallel Python environments, stepped into one NumPy record each. No JAX is imported."""
 
 import contextlib
 import dataclasses
@@ -18,7 +18,7 @@ _OUTCOME = Part("The reward"), Part("terminated", (), bool), Part("truncated", (
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Layout:
-    """The record of one copy's step.
+    """The record of one environment's step.
 
     Attributes:
         team: The agent axis; empty for Gymnasium.
@@ -69,7 +69,7 @@ class _Slot:
         self._masks = by_agent("mask") if layout.mask else None
 
     def write(self, agent: int, rows: Any, values: Sequence[Any], infos: Sequence[Any]) -> None:
-        """One agent's observations in some of the copies, with their masks."""
+        """One agent's observations in some of the environments, with their masks."""
         member = self.layout.members[agent]
         if self._masks is not None:
             values, masks = zip(*map(member.split, values), strict=True)
@@ -88,9 +88,9 @@ def info_mask(info: Any) -> Any:
 
 
 class Batch:
-    """`count` copies, whose latest step is in `frame`.
+    """`count` environments, whose latest step is in `frame`.
 
-    With `restart`, a copy starts a new episode in the step that ends one. Without, it rests until
+    With `restart`, each starts a new episode in the step that ends one. Without, it rests until
     the next `reset`, and its record means nothing meanwhile; a lost life is then not an end.
     """
 
@@ -108,14 +108,14 @@ class Batch:
             self.close = stack.pop_all().close
 
     def reset(self, seeds: Sequence[int]) -> None:
-        """Start an episode in one copy for each seed. Any other copies rest."""
+        """Start an episode in one environment for each seed. Any other environments rest."""
         self._live = list(range(len(seeds)))
         self._ended[:] = False
         for row, seed in enumerate(seeds):
             self._start(row, seed)
 
     def step(self, actions: np.ndarray) -> None:
-        """Take `[copy, (agent), ...]` actions."""
+        """Take `[environment, (agent), ...]` actions."""
         if not self._live:
             return
         self._advance(actions)
@@ -137,7 +137,7 @@ class Batch:
 
 
 class GymnasiumBatch(Batch):
-    """Copies of a Gymnasium environment."""
+    """Parallel Gymnasium environments."""
 
     def __init__(self, make: Callable[[], Any], layout: Layout, count: int, restart: bool) -> None:
         super().__init__(make, layout, count, restart)
@@ -193,7 +193,7 @@ class GymnasiumBatch(Batch):
 
 
 class PettingZooBatch(Batch):
-    """Copies of a PettingZoo parallel environment, whose agents may leave and join."""
+    """PettingZoo parallel environments, whose agents may leave and join."""
 
     def __init__(self, make: Callable[[], Any], layout: Layout, count: int, restart: bool) -> None:
         super().__init__(make, layout, count, restart)
@@ -220,15 +220,19 @@ class PettingZooBatch(Batch):
             env, acting = self.envs[row], self._present[row]
             results = env.step({name: own[self._index[name]][row] for name in acting})
             _check_results(len(results))
-            obs, rewards, stops, cuts, infos = results
-            present = [name for name in env.agents if not (stops.get(name) or cuts.get(name))]
+            obs, rewards, terminations, truncations, infos = results
+            present = [
+                name for name in env.agents if not (terminations.get(name) or truncations.get(name))
+            ]
             staying, going_on = set(present), []
             for name in acting:
                 # An agent that vanishes with neither flag has nothing to bootstrap from.
-                stopped = bool(stops.get(name) or not (name in staying or cuts.get(name)))
+                stopped = bool(
+                    terminations.get(name) or not (name in staying or truncations.get(name))
+                )
                 going_on += [] if stopped else [name]
                 cells.append((row, self._index[name]))
-                outcomes.append((rewards.get(name, 0.0), stopped, bool(cuts.get(name))))
+                outcomes.append((rewards.get(name, 0.0), stopped, bool(truncations.get(name))))
             if len(acting) < len(self._index):
                 # Those that did not act may be paid too. One that joins has not terminated.
                 acted = set(acting)
@@ -249,11 +253,11 @@ class PettingZooBatch(Batch):
         if changed:
             self._show(self._obs, changed)
 
-    def _show(self, slot: _Slot, copies: dict[int, tuple[list[Any], Any, Any]]) -> None:
+    def _show(self, slot: _Slot, shown: dict[int, tuple[list[Any], Any, Any]]) -> None:
         """Write `{row: (agents, observations, infos)}`. The other agents are left blank."""
-        slot.bytes[list(copies)] = self._blank
+        slot.bytes[list(shown)] = self._blank
         seen: dict[Any, list[Any]] = {}
-        for row, (names, obs, infos) in copies.items():
+        for row, (names, obs, infos) in shown.items():
             for name in names:
                 if name not in self._index or name not in obs:
                     lack = (
@@ -266,7 +270,7 @@ class PettingZooBatch(Batch):
             slot.write(self._index[name], rows, values, infos)
             slot.records["alive"][rows, self._index[name]] = True
         if self.layout.state:
-            self._show_states(slot, {row: names for row, (names, *_) in copies.items()})
+            self._show_states(slot, {row: names for row, (names, *_) in shown.items()})
 
     def _show_states(self, slot: _Slot, shown: dict[int, list[Any]]) -> None:
         columns = [slot.records[f"state{i}"] for i in range(len(self.layout.state))]

@@ -34,11 +34,11 @@ _COOPERATIVE = {  # modules that define such environments
 @jax.tree_util.register_static  # so that under `jit` it reaches our error, not JAX's
 @dataclasses.dataclass(frozen=True, eq=False)
 class HostEnv:
-    """A recipe for copies of a Python environment. It holds none, and no process.
+    """A recipe for parallel Python environments. It holds none, and no process.
 
     Attributes:
         make_one: Makes one raw environment.
-        workers: The processes that step the copies; 0 steps them in this one.
+        workers: The processes that step the environments; 0 steps them in this one.
         name: With `options`, what `jaxrl.make` was given; None if it was not made by name.
     """
 
@@ -52,7 +52,7 @@ class HostEnv:
     on_host = True
 
     def open(self, count: int, *, restart: bool = True) -> Batch | Workers:
-        """`count` live copies, which the caller must close."""
+        """`count` live environments, which the caller must close."""
         kind = PettingZooBatch if self.spec.agents else GymnasiumBatch
         make = partial(kind, self.make_one, self.layout, restart=restart)
         return Workers(make, self.layout, count, self.workers) if self.workers else make(count)
@@ -72,17 +72,19 @@ class HostEnv:
 
 
 def from_gymnasium(make_one_env: Callable[..., Any], *, workers: int = 0) -> HostEnv:
-    """Any Gymnasium environment, given a function that makes one copy.
+    """Any Gymnasium environment, given a function that makes one environment.
 
     Args:
-        workers: The processes that step the copies; 0 steps them in this one.
+        workers: The processes that step the environments; 0 steps them in this one.
     """
     workers = as_count("workers", workers, 0)
     with _sample("make_one_env", make_one_env) as env:
         if hasattr(env, "possible_agents"):
             raise InputError("This is a PettingZoo environment: use from_pettingzoo.")
         if hasattr(env, "single_action_space"):
-            raise InputError("make_one_env must make one copy, not a vector: jaxrl batches them.")
+            raise InputError(
+                "make_one_env must make one environment, not a vector: jaxrl batches them."
+            )
         _require(env, "Gymnasium", "observation_space", "action_space", "reset", "step")
         spaces = _spaces(env.observation_space, env.action_space)
         spec = EnvSpec(*spaces, time_limit=_max_episode_steps(env))
@@ -93,10 +95,10 @@ def from_gymnasium(make_one_env: Callable[..., Any], *, workers: int = 0) -> Hos
 def from_pettingzoo(
     make_one_parallel_env: Callable[..., Any], *, workers: int = 0, cooperative: bool | None = None
 ) -> HostEnv:
-    """Any PettingZoo parallel environment, given a function that makes one copy.
+    """Any PettingZoo parallel environment, given a function that makes one environment.
 
     Args:
-        workers: The processes that step the copies; 0 steps them in this one.
+        workers: The processes that step the environments; 0 steps them in this one.
         cooperative: Whether all agents should maximise their summed reward. None: only in
             mpe2's simple_spread, simple_speaker_listener and simple_reference.
     """
@@ -128,11 +130,11 @@ def from_pettingzoo(
 
 @contextlib.contextmanager
 def _sample(argument: str, make: Any) -> Iterator[Any]:
-    """One copy, to look at."""
+    """One environment, to look at."""
     if not callable(make) or (hasattr(make, "step") and not isinstance(make, type)):
         raise InputError(
             f"{argument} must be a function that makes a new environment, since jaxrl needs "
-            f"many copies; got {make!r}."
+            f"several; got {make!r}."
         )
     with preserve_global_state():  # many a `reset` seeds the global generators
         env = make()

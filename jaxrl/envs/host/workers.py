@@ -29,7 +29,7 @@ _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serv
 
 
 class Workers:
-    """Like a `Batch` of `count` copies, each of `workers` processes holding `make(its share)`."""
+    """Like a `Batch` of `count` environments. Each of `workers` holds `make(its share)`."""
 
     def __init__(
         self, make: Callable[[int], Batch], layout: Layout, count: int, workers: int

@@ -9,7 +9,7 @@ from gymnasium.wrappers import ClipReward, RecordEpisodeStatistics, TimeLimit, T
 import jaxrl
 from jaxrl.envs import from_gymnasium
 from jaxrl.training.driver import Driver
-from jaxrl.training.host_collect import HostCollector
+from jaxrl.training.host.collector import HostCollector
 from tests.envs.host import toys
 from tests.envs.host.policies import untrained
 
@@ -78,7 +78,7 @@ def test_scores_are_those_of_the_recorders_whole_episodes(options):
 def test_the_agent_learns_from_clipped_rewards_and_single_lives():
     env = game(EpisodicLife)
     with contextlib.closing(HostCollector(AGENT, env)) as collector:
-        rollout = collector.gather(Driver(AGENT, env).start(jax.random.key(0), 1))[1]
+        rollout = collector.collect(Driver(AGENT, env).start(jax.random.key(0), 1))[1]
     assert rollout.reward[:, 0].tolist() == [1] * 4
     assert rollout.terminated[:, 0].tolist() == [False, True] * 2
 

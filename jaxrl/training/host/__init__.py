@@ -1,0 +1,1 @@
+"""Training and evaluation with an environment or a replay that Python keeps."""

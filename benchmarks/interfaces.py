@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 import jaxrl
-from jaxrl.ops.replay import Replay
+from jaxrl.ops.replay import ReplayBuffer
 
 Case = tuple[str, int, Callable[[], Any]]  # a name, its units of work, and the call
 
@@ -58,11 +58,11 @@ def policies() -> Iterator[Case]:
 
 def replay() -> Iterator[Case]:
     spec = jaxrl.make("simple_spread", continuous_actions=True).spec
-    rollout = Replay.create(spec, 20, 24, on_host=True).steps.value
+    rollout = ReplayBuffer.create(spec, 20, 24, on_host=True).steps.value
     for on_host in False, True:
         for slots in 400, 40_000:
-            held = [Replay.create(spec, slots, 24, on_host=on_host)]
-            add = Replay.add if on_host else jax.jit(Replay.add, donate_argnums=0)
+            held = [ReplayBuffer.create(spec, slots, 24, on_host=on_host)]
+            add = ReplayBuffer.add if on_host else jax.jit(ReplayBuffer.add, donate_argnums=0)
 
             def call(held: Any = held, add: Any = add) -> Any:
                 held[0] = add(held[0], rollout)
@@ -78,7 +78,7 @@ def training() -> Iterator[Case]:
     spread = partial(jaxrl.make, "simple_spread", continuous_actions=True)
     work = {
         "PPO, Box actions": (ppo(), jaxrl.make("Pendulum-v1"), 20),
-        "PPO, 480 copies": (ppo(num_envs=480), jaxrl.make("Pendulum-v1"), 2),
+        "PPO, 480 environments": (ppo(num_envs=480), jaxrl.make("Pendulum-v1"), 2),
         "PPO, 384-wide": (ppo(**wide), jaxrl.make("Pendulum-v1"), 2),
         "PPO, 384-wide, bfloat16": (
             ppo(**wide, precision="bfloat16"),

@@ -32,7 +32,7 @@ def score(task: Task, seed: int, folder: Path) -> dict[str, Any]:
     if (folder / "config.json").exists():
         run = jaxrl.resume(folder, progress=False)
     else:
-        agent = {"ppo": jaxrl.PPO, "maddpg": jaxrl.MADDPG}[task.agent](**task.settings)
+        agent = getattr(jaxrl, task.agent.upper())(**task.settings)
         env = jaxrl.make(task.env, **task.options)
         run = jaxrl.fit(agent, env, seed, steps=task.steps, out=folder, progress=False)
     env = jaxrl.make(task.scored_on or task.env, **task.options)

@@ -2,6 +2,7 @@
 
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import harness
 import jax
@@ -14,8 +15,9 @@ from jaxrl.experiments.bench import time_calls
 class Silent(jaxrl.PPO):
     """PPO that reports only its loss's metrics, so that XLA drops the statistics."""
 
-    def _targets(self, *arguments: Any) -> Any:
-        return *super()._targets(*arguments)[:2], {}
+    def update(self, *arguments: Any) -> Any:
+        with mock.patch.object(jaxrl.Assessment, "statistics", return_value={}):
+            return super().update(*arguments)
 
 
 def main() -> None:

@@ -21,6 +21,7 @@ QUICK = {
     "startup": None,
     "overhead": None,
     "statistics_cost": None,
+    "ablations": None,
 }
 PANELS = {"gae": "GAE, over RLax", "ppo": "PPO, over Rejax"}
 

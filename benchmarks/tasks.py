@@ -29,7 +29,7 @@ class Task:
     @property
     def folder(self) -> str:
         """A name that changes with the work, so that no stale score is reused."""
-        agent = {"ppo": jaxrl.PPO, "maddpg": jaxrl.MADDPG}[self.agent](**self.settings)
+        agent = getattr(jaxrl, self.agent.upper())(**self.settings)
         plain = {name: value for name, value in vars(agent).items() if not callable(value)}
         work = plain, self.env, self.options, self.steps, self.scored_on, self.episodes
         return f"{self.name}-{zlib.crc32(repr(work).encode()):08x}"
@@ -150,6 +150,19 @@ SECTIONS: dict[str, tuple[str, list[Task]]] = {
             Task("ddpg-pendulum", "MADDPG, Pendulum-v1", "maddpg", "Pendulum-v1", 100_000),
             Task("ddpg-cartpole", "MADDPG, CartPole-v1", "maddpg", "CartPole-v1", 200_000),
             Task("ddpg-acrobot", "MADDPG, Acrobot-v1", "maddpg", "Acrobot-v1", 200_000),
+        ],
+    ),
+    "SAC with its defaults": (
+        "`SAC()` as it comes. The defaults were chosen on Pendulum.",
+        [
+            Task(
+                "sac", "Pendulum-v1", "sac", "Pendulum-v1", 30_000, "-157 (RL Zoo)", episodes=2000
+            ),
+            Task(
+                *("sac-spread", "simple_spread", "sac", "simple_spread", 50_000),
+                options=CONTINUOUS,
+                scored_on=MPE,
+            ),
         ],
     ),
     "Wide batches": (

@@ -8,7 +8,7 @@ import jax
 from serve import serve
 
 import jaxrl
-from jaxrl.training.host_collect import HostCollector
+from jaxrl.training.host.collector import HostCollector
 from jaxrl.training.iteration import start_agent
 
 OPEN = contextlib.ExitStack()
@@ -22,7 +22,7 @@ def prepare(env: str, rollouts: int, workers: int, **settings: Any) -> Callable[
 
     def run() -> None:
         for _ in range(rollouts):
-            jax.block_until_ready(jax.device_put(collector.gather(state)[1]))
+            jax.block_until_ready(jax.device_put(collector.collect(state)[1]))
 
     return run
 

@@ -23,6 +23,15 @@ def pytest_configure():
     jax.config.update("jax_num_cpu_devices", 2)
 
 
+@pytest.fixture
+def exact_products():
+    """For a reference made of JAX's own products, which a GPU would round to TF32."""
+    import jax
+
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
 @pytest.fixture(autouse=True, scope="module")
 def _free_compiled_code():
     """Each kernel takes memory mappings, and XLA crashes once a process has used up its share."""

@@ -131,7 +131,7 @@ def command(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("agent", "flags", "grid"),
     [
-        ("mine:DQN", "--lr 3e-3 --shards 2", "epsilon=0.1,0.3"),
+        ("mine:DQN", f"--lr 3e-3 --shards {jax.device_count()}", "epsilon=0.1,0.3"),
         ("mine:Curious", "--ppo.rollout-steps 16 --ppo.actor-lr 0.01", "ppo.lam=0.5,0.9"),
     ],
 )
@@ -142,7 +142,7 @@ def test_the_pages_agents_get_every_command(command, agent, flags, grid):
     assert "Mean return: -3.00" in command(f"resume a --agent {agent} {env} --steps 9000")
     assert "Mean return: -3.00" in command(f"evaluate a {env}")
     assert "Wrote" in command("export a") and "Wrote" in command("report a")
-    flags = flags.removesuffix(" --shards 2")
+    flags = flags.partition(" --shards")[0]
     table = command(f"sweep {agent} {env} {flags} --steps 2000 --seeds 1 --grid {grid} --out b")
     assert grid.partition("=")[0] in table
     assert len(set(jaxrl.read_history("b").metrics["loss"][:, 0, -1])) == 2

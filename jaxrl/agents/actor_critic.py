@@ -159,7 +159,7 @@ class ActorCritic[State](Agent[State]):
         team_reward = self._team_reward(spec)
         each = spec.team_shape if self.critic == "per_agent" or team_reward is None else ()
         network = Network(self.torso("critic", encoder.space), 1, sum(each), ensemble=ensemble)
-        scale = ValueScale.start(each) if self.normalize_rewards else None
+        scale = ValueScale.start(each, spec.continuous) if self.normalize_rewards else None
         return QFunction.build(key, encoder, network, team_reward, scale)
 
     def optimizers(self, progress: Scalar = 0.0) -> dict[str, Optimizer]:

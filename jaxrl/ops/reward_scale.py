@@ -86,19 +86,21 @@ class ValueScale(struct.PyTreeNode):
 
     steps: Moments
     errors: Moments
+    continuous: bool = struct.field(pytree_node=False, default=False)
 
     @classmethod
-    def start(cls, shape: tuple[int, ...]) -> Self:
-        """For a critic with values of `shape` for each step."""
-        return cls(Moments.start((*shape, 2)), Moments.start(shape))
+    def start(cls, shape: tuple[int, ...], continuous: bool) -> Self:
+        """For a critic with values of `shape` for each step. `continuous` is of its actions."""
+        return cls(Moments.start((*shape, 2)), Moments.start(shape), continuous)
 
     @property
     def offset(self) -> jax.Array:
-        """Above `constant`, so that a critic's outputs are negative and fall away from its data.
+        """`constant`, or for a Box above it, so that outputs are negative and fall off the data.
 
         Where bootstrapped outputs are centred on 0, actors run to their bounds early on.
         """
-        return self.constant + _HEADROOM * (1 - self.steps.mean[..., 1]) * self.divisor
+        headroom = self.continuous * _HEADROOM * (1 - self.steps.mean[..., 1])
+        return self.constant + headroom * self.divisor
 
     @property
     def constant(self) -> jax.Array:
@@ -117,7 +119,7 @@ class ValueScale(struct.PyTreeNode):
         both = jnp.stack([reward, 1 - discount], -1)
         steps = self.steps.update(both, None if where is None else where[..., None])
         errors = reward - (1 - discount) * self.replace(steps=steps).constant[None]
-        return type(self)(steps, self.errors.update(errors, where))
+        return self.replace(steps=steps, errors=self.errors.update(errors, where))
 
     def normalize(self, reward: jax.Array, discount: jax.Array) -> jax.Array:
         """The rewards whose values are the critic's outputs."""

@@ -83,6 +83,8 @@ def test_a_resumed_run_equals_a_whole_one(made, stopped, mishap):
 
 @pytest.mark.parametrize(("replay", "mesh"), [("device", 1), ("device", 2), ("host", 1)])
 def test_maddpg_keeps_its_replay(tmp_path, monkeypatch, replay, mesh):
+    if mesh > jax.device_count():
+        pytest.skip("it needs two devices")
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 4096)  # less than the replay's observations
     work = {"agent": MADDPG.replace(replay=replay), "env": runs.spread(), "mesh": mesh}
     fit(tmp_path, **work, **stopping_after(3))

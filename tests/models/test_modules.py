@@ -99,7 +99,13 @@ def test_batch_statistics_work_in_twin_critics_of_a_team_on_a_mesh():
             return Linen()(jax.numpy.concatenate([x["action"], x["observation"]], 1), train)
 
     agent = small_sac(critic_torso=Critic(), critic_hidden=...)
-    run = jaxrl.train(agent, Team(continuous=True), KEY, steps=128 * 4, mesh=2)
+    run = jaxrl.train(
+        agent,
+        Team(continuous=True),
+        KEY,
+        steps=128 * 4,
+        mesh=jax.sharding.Mesh(jax.devices("cpu"), "x"),
+    )
     mean, _ = jax.tree.leaves(run.state.agent.critic.params["batch_stats"]["running"])
     assert mean.shape == (2, 2, 8) and mean.any() and not run.diverged
     chex.assert_trees_all_equal(*(np.asarray(part.data) for part in mean.addressable_shards))

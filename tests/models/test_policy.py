@@ -124,6 +124,7 @@ def test_new_layers_are_orthogonal(inputs, outputs):
     np.testing.assert_allclose(np.linalg.svd(np.asarray(kernel), compute_uv=False), 2, atol=5e-3)
 
 
+@pytest.mark.usefixtures("exact_products")
 def test_an_mlps_gradient_is_that_of_plain_layers():
     mlp, x = jaxrl.MLP((5, 4), "tanh"), np.float32(OBS[0])
 

@@ -11,6 +11,7 @@ from jaxrl.models.torsos import MLP, dense
 
 @pytest.mark.parametrize("batch", [3, 40])
 @pytest.mark.parametrize("outputs", [1, 5, 33])
+@pytest.mark.usefixtures("exact_products")
 def test_dense_has_the_derivatives_of_a_product(outputs, batch):
     rng = np.random.default_rng(0)
     kernel, x = (rng.standard_normal(shape, np.float32) for shape in ((outputs, 4), (4, batch)))
@@ -28,6 +29,7 @@ def test_dense_has_the_derivatives_of_a_product(outputs, batch):
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("bfloat16", 0.05)])
+@pytest.mark.usefixtures("exact_products")
 def test_layer_norm_is_flaxs(precision, tolerance):
     x = np.random.default_rng(0).standard_normal((20, 4), np.float32)
     x[0] = 0  # a layer with no spread

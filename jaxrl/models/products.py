@@ -1,4 +1,4 @@
-"""A dense layer's product, laid out for XLA's fastest kernels, in its gradient too."""
+"""A dense layer's product, laid out for XLA's fastest CPU kernels, in its gradient too."""
 
 from functools import partial
 from typing import Any
@@ -11,16 +11,22 @@ from jax.custom_derivatives import SymbolicZero
 _barrier = lax.optimization_barrier
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
 def product(precision: lax.Precision, kernel: jax.Array, parts: tuple[jax.Array, ...]) -> jax.Array:
     """`kernel @ concatenate(parts)`, for parts of `[features, batch]`."""
+    if jax.default_backend() == "cpu":  # on a GPU the barriers only cost
+        return _on_cpu(precision, kernel, parts)
+    return jnp.matmul(kernel, jnp.concatenate(parts), precision=precision)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _on_cpu(precision: lax.Precision, kernel: jax.Array, parts: tuple[jax.Array, ...]) -> jax.Array:
     x, matmul = jnp.concatenate(parts), partial(jnp.matmul, precision=precision)
     if isinstance(x.shape[1], int) and x.shape[1] < 16:  # too few to fill a vector: batch first
         return _barrier(matmul(_barrier(x.T), _barrier(kernel.T))).T
     return matmul(kernel, x)
 
 
-def _product_jvp(precision: lax.Precision, primals: tuple, tangents: tuple) -> Any:
+def _on_cpu_jvp(precision: lax.Precision, primals: tuple, tangents: tuple) -> Any:
     """The product rule, with barriers that keep transposes out of the backward products.
 
     XLA would fold them in, and its CPU kernels for transposed operands are half as fast.
@@ -39,7 +45,7 @@ def _product_jvp(precision: lax.Precision, primals: tuple, tangents: tuple) -> A
             terms.append(matmul(_barrier(wide[:, start:end].T).T, d_part)[: len(kernel)])
     tangent = sum(terms[1:], terms[0])
     # A head's gradient arrives with the batch first.
-    return product(precision, kernel, parts), _barrier(tangent) if is_head else tangent
+    return _on_cpu(precision, kernel, parts), _barrier(tangent) if is_head else tangent
 
 
-product.defjvp(_product_jvp, symbolic_zeros=True)
+_on_cpu.defjvp(_on_cpu_jvp, symbolic_zeros=True)

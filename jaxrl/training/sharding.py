@@ -128,7 +128,7 @@ def fetch[Tree](tree: Tree) -> Tree:
 
     def one(x: Array) -> np.ndarray:
         whole = not isinstance(x, jax.Array) or x.is_fully_addressable or x.is_fully_replicated
-        return np.asarray(x) if whole else process_allgather(x, tiled=True)
+        return np.asarray(jax.device_get(x)) if whole else process_allgather(x, tiled=True)
 
     return jax.tree.map(_by_data(one), tree)
 

@@ -44,6 +44,7 @@ class Unchanged(nn.Module):
 
 
 @pytest.mark.parametrize("channels_first", [False, True])
+@pytest.mark.usefixtures("exact_products")
 def test_it_equals_xlas_convolution(channels_first):
     x = np.random.default_rng(0).random((2, 3, 14, 17), np.float32)
     conv, given = jaxrl.Conv(Unchanged(), channels=4), x if channels_first else np.moveaxis(x, 1, 3)

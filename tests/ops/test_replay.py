@@ -76,6 +76,8 @@ def test_training_never_copies_a_device_replay():
     train = jax.jit(lambda key: jaxrl.train(agent, env, key, steps=1000).state)
     compiled = train.lower(KEY).compile()
     loops, _, _ = compiled.as_text().partition("\nENTRY")
+    # On a GPU, the first zeros are written once and copied to arrays of the same shape.
+    loops = re.sub(r"(?ms)^%fused_broadcast\S* .*?^}", "", loops)
     assert re.search(r"\[8008,16\b.* dynamic-update-slice\(", loops)
     assert not re.findall(r"= \w+\[(?:8008,16|128128)\b\S* copy\(", loops)
     memory = compiled.memory_analysis()

@@ -178,6 +178,7 @@ class OnPolicy(Agent[OnPolicyState]):
             return learn(state, batch.replace(transition=take(steps, rows), inputs=inputs))
 
         order = shuffled(key, shape, self.epochs, self.minibatches, keep_time=bool(carries))
+        updates: int | jax.Array
         if stop is None:
             (state, rows), tried, updates = scan(step, state, order), None, len(order)
         else:

@@ -83,7 +83,8 @@ SECTIONS: dict[str, tuple[str, list[Task]]] = {
         "and the figures read off PureJaxRL's plots, are training returns with sampled actions.\n"
         "gymnax's MinAtar has no sticky actions and ends an episode after 1,000 steps, so greedy\n"
         "episodes there are nearly all alike. On its 10 x 10 pixels the tuned settings use dense\n"
-        "layers alone, as gymnax's baseline does.",
+        "layers alone, as gymnax's baseline does. With a convolution, jaxrl 0.1.0 scored 35\n"
+        "(24 to 42) on Breakout.",
         [
             Task("cartpole", "CartPole-v1", "ppo", "CartPole-v1", 10**5, "500 (RL Zoo)", SHORT),
             tuned("pendulum", "ppo", "Pendulum-v1", "-172 (RL Zoo)", episodes=2000),

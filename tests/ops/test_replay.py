@@ -93,3 +93,16 @@ def test_a_rollout_of_another_shape_is_refused():
     for slots, envs in (5, 3), (6, 4):
         with pytest.raises(jaxrl.InputError, match="does not fit"):
             ReplayBuffer.create(SPEC, slots, envs, on_host=True).add(rollout(0))
+
+
+@pytest.mark.parametrize("on_host", [False, True])
+def test_samples_cover_the_filled_slots_and_no_others(on_host):
+    spec = jaxrl.EnvSpec(jaxrl.Box(0, 9, (1,)), jaxrl.Discrete(2))
+    reward, never = np.float32([[1, 2, 3], [4, 5, 6]]), np.zeros((2, 3), bool)
+    obs = reward[..., None]
+    steps = jaxrl.Transition(obs, np.zeros((2, 3), np.int32), reward, obs, never, never)
+    replay = ReplayBuffer.create(spec, 8, 3, on_host=on_host).add(steps)
+    batch = replay.sample(KEY, 200, steps, gamma=0.5)
+    assert set(batch.reward.tolist()) == {1, 2, 3, 4, 5, 6}
+    np.testing.assert_array_equal(batch.obs.value[:, 0], batch.reward)
+    np.testing.assert_array_equal(batch.discount, 0.5)

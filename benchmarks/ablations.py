@@ -1,11 +1,11 @@
 """What each speed trick gains: training time with the plain form in its place, over ours."""
 
 import contextlib
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 from unittest import mock
 
+import h100
 import harness
 import jax
 import jax.numpy as jnp
@@ -13,11 +13,16 @@ import optax
 
 import jaxrl
 from jaxrl.experiments.bench import time_calls
+from jaxrl.ops import rows
 from jaxrl.ops.minibatch import take
 
 
 def plain_product(precision: Any, kernel: jax.Array, parts: Any) -> jax.Array:
     return jnp.matmul(kernel, jnp.concatenate(parts), precision=precision)
+
+
+def plain_minibatches(tree: Any, order: jax.Array) -> Any:
+    return lambda i: take(tree, order[i])
 
 
 def plain_permutations(key: jax.Array, count: int, size: int) -> jax.Array:
@@ -30,50 +35,84 @@ def plain_sort(offsets: jax.Array) -> jax.Array:
 
 # trick: the plain form of each name, under jaxrl, that it is made of
 PLAIN: dict[str, dict[str, Any]] = {
-    "Dense layers' own gradient": {"models.torsos.product": plain_product},
-    "tanh's own gradient": {"models.torsos.ACTIVATIONS": {"tanh": jnp.tanh, "relu": jax.nn.relu}},
-    "One gather for a minibatch": {"agents.on_policy.packed": lambda tree: partial(take, tree)},
+    "Dense layers' own products": {"models.torsos.product": plain_product},
+    "Activations' own gradients": {
+        "models.torsos.ACTIVATIONS": {"tanh": jnp.tanh, "relu": jax.nn.relu}
+    },
+    "One gather for minibatches": {"agents.on_policy.minibatches": plain_minibatches},
     "Shuffling without a sort": {"ops.shuffling.permutations": plain_permutations},
-    "Metrics in one row": dict.fromkeys(
-        ["agents.on_policy.scan", "agents.off_policy.scan", "ops.rows.scan"], jax.lax.scan
-    ),
+    "Outputs in one row": {"ops.rows._column_type": lambda x: None},
     "Noise drawn ahead": {"training.collector._draws_ahead": lambda agent: False},
-    "Resets drawn ahead": {"training.collector._SMALL_STATE": 0},
     "Adam on one vector": {"agents.learner.optax.flatten": optax.with_extra_args_support},
-    "Few choices spelt out": {"ops.distributions._fold": lambda op, x: op.reduce(x, 0)},
+    "Parameters as one vector": {
+        "agents.on_policy.scan_steps": rows.scan,
+        "agents.off_policy.scan_steps": rows.scan,
+        "agents.learner._as_vectors": lambda fn, first, second: fn(first, second),
+    },
+    "Few choices spelt out": {
+        "ops.distributions._fold": lambda op, x: op.reduce(x, 0),
+        "ops.distributions._first_best": lambda x: x.argmax(0),
+    },
     "Sets sorted by rank": {"models.sets._nearest_first": plain_sort},
 }
+PPO_ONLY = "One gather for minibatches", "Shuffling without a sort", "Few choices spelt out"
+# name: the agent, the environment, the iterations, and the tricks that it does not use
 WORK = {
-    "PPO, small": (jaxrl.PPO(num_envs=4, minibatches=4), "CartPole-v1", 64),
-    "PPO, mid": (jaxrl.PPO(num_envs=64, minibatches=4), "CartPole-v1", 12),
-    "MADDPG": (jaxrl.MADDPG(warmup_steps=0, buffer_size=16_000), "simple_spread", 2),
+    "PPO, small": (
+        jaxrl.PPO(num_envs=4, minibatches=4),
+        "CartPole-v1",
+        16,
+        ["Sets sorted by rank"],
+    ),
+    "PPO, wide": (
+        jaxrl.PPO(num_envs=2048, rollout_steps=32),
+        "CartPole-v1",
+        1,
+        ["Sets sorted by rank"],
+    ),
+    "MADDPG": (jaxrl.MADDPG(warmup_steps=0, buffer_size=16_000), "simple_spread", 1, PPO_ONLY),
 }
 
 
-def compiled(work: str, plain: dict[str, Any]) -> Callable[[], Any]:
-    agent, name, iterations = WORK[work]
-    steps, key = agent.num_envs * agent.rollout_steps * iterations, jax.random.key(0)
-    jax.clear_caches()
-    with contextlib.ExitStack() as stack:
-        for target, form in plain.items():
-            stack.enter_context(mock.patch(f"jaxrl.{target}", form))
-        train = partial(jaxrl.train, agent, jaxrl.make(name), steps=steps)
-        lowered = jax.jit(train).lower(key)
-    on_cpu = jax.default_backend() == "cpu"
-    return partial(lowered.compile({"xla_backend_optimization_level": 1} if on_cpu else {}), key)
+def measure(work: str, rounds: int, launches: bool) -> dict[str, float]:
+    """Seconds, or launches, with each trick's plain form; "" is our own."""
+    agent, name, iterations, unused = WORK[work]
+    env = jaxrl.make(name, **({"continuous_actions": True} if work == "MADDPG" else {}))
+    options = {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else {}
+
+    def train(state: jaxrl.TrainState) -> Any:
+        return jax.lax.scan(lambda s, _: jaxrl.step(agent, env, s), state, None, iterations)
+
+    def start() -> jaxrl.TrainState:
+        return jaxrl.init(agent, env, 0, steps=10**6)
+
+    calls, counts, usual = {}, {}, start()
+    for trick, plain in ({"": {}} | PLAIN).items():
+        if trick in unused:
+            continue
+        jax.clear_caches()
+        with contextlib.ExitStack() as stack:
+            for target, form in plain.items():
+                stack.enter_context(mock.patch(f"jaxrl.{target}", form))
+            state = start() if "Adam" in trick else usual  # only it changes the state's shapes
+            if launches:
+                counts[trick] = h100.counts(train, state)["launches"]
+            else:
+                calls[trick] = partial(jax.jit(train).lower(state).compile(options), state)
+    return counts or {trick: time["seconds"] for trick, time in time_calls(calls, rounds).items()}
 
 
 def main() -> None:
     flags = harness.parser(__doc__)
     flags.add_argument("--work", nargs="+", choices=WORK, default=list(WORK))
+    flags.add_argument("--launches", action="store_true", help="count an H100's, in place of time")
     args = flags.parse_args()
-    rows, details = {trick: {"without": trick} for trick in PLAIN}, {}
+    table, details = {trick: {"without": trick} for trick in PLAIN}, {}
     for work in args.work:
-        calls = {trick: compiled(work, plain) for trick, plain in ({"": {}} | PLAIN).items()}
-        times = details[work] = time_calls(calls, args.rounds)
-        for trick, row in rows.items():
-            row[work] = times[trick]["seconds"] / times[""]["seconds"]
-    harness.report(list(rows.values()), details, args.json)
+        costs = details[work] = measure(work, args.rounds, args.launches)
+        for trick in costs.keys() - {""}:
+            table[trick][work] = costs[trick] / costs[""]
+    harness.report(list(table.values()), details, args.json)
 
 
 if __name__ == "__main__":

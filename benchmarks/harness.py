@@ -20,22 +20,30 @@ CONTENDERS = Path(__file__).with_name("contenders")
 NO_INSTALL = "BENCHMARKS_SKIP_ABSENT_PEERS"
 
 
-def parser(description: str | None) -> argparse.ArgumentParser:
+def parser(description: str | None, rounds: bool = True) -> argparse.ArgumentParser:
     """The flags that every benchmark has."""
     flags = argparse.ArgumentParser(description=description)
     flags.add_argument("--json", type=Path, help="also write the figures to this file")
-    flags.add_argument("--rounds", type=int, default=5, help="timings of each contender")
+    if rounds:
+        flags.add_argument("--rounds", type=int, default=5, help="timings of each contender")
     return flags
 
 
-def install(name: str, *requirements: str) -> Path:
+def add_torch_flag(flags: argparse.ArgumentParser) -> None:
+    flags.add_argument(
+        "--torch-python", default=sys.executable, help="a Python that has PyTorch and Gymnasium"
+    )
+
+
+def install(name: str, *requirements: str, python: str = sys.executable) -> Path:
     """A peer's own packages in a folder apart, so that it shares our JAX but keeps its pins."""
-    folder = PEERS / sys.implementation.cache_tag / name
+    tag = [python, "-c", "import sys; print(sys.implementation.cache_tag)"]
+    folder = PEERS / subprocess.check_output(tag, text=True).strip() / name
     if not folder.exists():
         if os.environ.get(NO_INSTALL):
             print(f"Skipped: {name} is not installed. Run this benchmark alone to install it.")
             sys.exit()
-        pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", str(folder)]
+        pip = [python, "-m", "pip", "install", "-q", "--no-deps", "--target", str(folder)]
         subprocess.run([*pip, *requirements], check=True)
     return folder
 
@@ -67,9 +75,11 @@ class Contender:
 
 
 @contextlib.contextmanager
-def process(script: str, work: dict[str, Any], path: Path | None = None) -> Iterator[Contender]:
+def process(
+    script: str, work: dict[str, Any], path: Path | None = None, python: str = sys.executable
+) -> Iterator[Contender]:
     """A contender that runs `script` in a process of its own."""
-    command = [sys.executable, str(CONTENDERS / script), json.dumps(work)]
+    command = [python, str(CONTENDERS / script), json.dumps(work)]
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env=environment(path), **pipes) as child:
         yield Contender(child)

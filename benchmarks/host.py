@@ -1,7 +1,7 @@
 """The host bridge: PPO on Gymnasium's Pendulum beside Stable-Baselines3, and collecting from mpe2.
 
-Stable-Baselines3 needs PyTorch: `pip install torch` first. Each side is timed in each of its
-set-ups, and "ratio" compares with the peer's best.
+Stable-Baselines3 needs PyTorch; see --torch-python. Each side is timed in each of its set-ups,
+and "ratio" compares with the peer's best.
 """
 
 from typing import Any
@@ -14,15 +14,15 @@ MPE = {"env": "mpe2.simple_spread_v4", "num_envs": 16, "rollout_steps": 25, "rol
 WORKERS = {"jaxrl, one process": 0, "jaxrl, two workers": 2}
 
 
-def ppo() -> tuple[int, dict[str, Any], dict[str, Any]]:
+def ppo(python: str) -> tuple[int, dict[str, Any], dict[str, Any]]:
     """Steps, the baselines and our contenders, with separate 64-64 tanh networks."""
-    sb3 = harness.install("sb3", "stable-baselines3==2.9.0")
+    sb3 = harness.install("sb3", "stable-baselines3==2.9.0", python=python)
     setups = {
         "Stable-Baselines3, one thread": {"threads": 1, "subprocesses": False},
         "Stable-Baselines3, two threads": {"threads": 2, "subprocesses": False},
         "Stable-Baselines3, SubprocVecEnv": {"threads": 1, "subprocesses": True},
     }
-    theirs = {name: ("sb3_ppo.py", PPO | setup, sb3) for name, setup in setups.items()}
+    theirs = {name: ("sb3_ppo.py", PPO | setup, sb3, python) for name, setup in setups.items()}
     ours = {name: ("jaxrl_host_ppo.py", PPO | {"workers": n}) for name, n in WORKERS.items()}
     inline = PPO | {"workers": 0, "async_dispatch": False}
     ours["jaxrl, one process, no async dispatch"] = ("jaxrl_host_ppo.py", inline)
@@ -37,13 +37,13 @@ def collect() -> tuple[int, dict[str, Any], dict[str, Any]]:
 
 
 def main() -> None:
-    works = {"ppo": ppo, "collect": collect}
     flags = harness.parser(__doc__)
-    flags.add_argument("--work", nargs="+", choices=works, default=list(works))
+    flags.add_argument("--work", nargs="+", choices=["ppo", "collect"], default=["ppo", "collect"])
+    harness.add_torch_flag(flags)
     args = flags.parse_args()
     rows, details = [], {}
     for name in args.work:
-        steps, theirs, ours = works[name]()
+        steps, theirs, ours = ppo(args.torch_python) if name == "ppo" else collect()
         times = details[name] = harness.race_processes(theirs | ours, args.rounds)
         best = min(times[who]["seconds"] for who in theirs)
         for who, time in times.items():

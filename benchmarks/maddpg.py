@@ -1,7 +1,7 @@
 """MADDPG's updates beside AgileRL's, replay sampling included, at simple_spread's sizes.
 
 Three agents each have an actor and a critic of 64-64 ReLU, and a batch is 256. Our team critic,
-which AgileRL lacks, is timed too. AgileRL needs PyTorch: `pip install torch` first.
+which AgileRL lacks, is timed too. AgileRL needs PyTorch; see --torch-python.
 """
 
 import os
@@ -23,8 +23,9 @@ transformers==5.27.1 truststore==0.10.5 typing-inspection==0.4.5 wandb==0.32.0 x
 def main() -> None:
     flags = harness.parser(__doc__)
     flags.add_argument("--updates", type=int, default=256, help="updates in each timing")
+    harness.add_torch_flag(flags)
     args = flags.parse_args()
-    agilerl = harness.install("agilerl", *AGILERL.split())
+    agilerl = harness.install("agilerl", *AGILERL.split(), python=args.torch_python)
     work = {"updates": args.updates, "batch_size": 256, "buffer_size": 102_400, "hidden": [64, 64]}
     forms = {"": {}}
     if harness.machine()["device"] == "cpu":  # as the command line runs it
@@ -36,7 +37,12 @@ def main() -> None:
     }
     for threads in sorted({1, os.cpu_count() or 1}):
         name = f"AgileRL, threads={threads}"
-        contenders[name] = ("agilerl_maddpg.py", work | {"threads": threads}, agilerl)
+        contenders[name] = (
+            "agilerl_maddpg.py",
+            work | {"threads": threads},
+            agilerl,
+            args.torch_python,
+        )
     times = harness.race_processes(contenders, args.rounds)
     peer = min(t["seconds"] for name, t in times.items() if name.startswith("AgileRL"))
     rows = [

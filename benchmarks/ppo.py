@@ -1,11 +1,12 @@
 """PPO on CartPole beside Rejax: separate 64-64 tanh networks, 4 epochs.
 
-On a CPU, ours is also timed with a device for each core, as the command line runs it. Rejax has no
-such mode; its seeds are split over those devices by hand. "ratio" is our best over Rejax as it
-comes, and "of the limit" is our arithmetic over this machine's rate in one large product.
+"ratio" is the plain call over Rejax's, and "of the limit" is our arithmetic over this machine's
+rate in one large product. On a CPU, ours is also timed with a device for each core, as the command
+line runs it. On a GPU Rejax's products are TF32, so ours are too, and float32 is timed apart.
 """
 
 import os
+from typing import Any
 
 import harness
 import jax
@@ -20,12 +21,21 @@ WORK = {
     "2048-seeds": (4, 128, 4, 2048, 32),
 }
 FLOPS_PER_STEP = 231e3
+# Rejax's entropy bonus, and none of the normalisation that its runs lack.
+PLAIN = {"normalize_observations": False, "normalize_rewards": False, "entropy_coef": 0.01}
 
 
 def flops_per_second(size: int) -> float:
     x, product = jnp.ones((size, size)), jax.jit(jnp.matmul)
     time = harness.race({"": harness.timer(lambda: product(x, x).block_until_ready(), 0.1)}, 3)
     return 2 * size**3 / time[""]["fastest"]
+
+
+def work(name: str, length: int = 1) -> dict[str, Any]:
+    envs, rollout, minibatches, seeds, iterations = WORK[name]
+    sizes = {"num_envs": envs, "rollout_steps": rollout, "epochs": 4, "minibatches": minibatches}
+    steps = envs * rollout * iterations * length
+    return {"env": "CartPole-v1", "steps": steps, "seeds": seeds, **sizes}
 
 
 def main() -> None:
@@ -35,29 +45,29 @@ def main() -> None:
     args = flags.parse_args()
     rejax = harness.install("rejax", "rejax==0.1.3", "gymnax==0.0.9")
     cpu = harness.machine()["device"] == "cpu"
-    limit, split = flops_per_second(1024 if cpu else 8192), {"devices": os.cpu_count()}
+    limit = flops_per_second(1024 if cpu else 8192)
+    if cpu:
+        forms = {"jaxrl": {}, "sharded": {"devices": os.cpu_count()}}
+    else:
+        forms = {"jaxrl": {"precision": "tensorfloat32"}, "float32": {}}
     rows, details = [], {}
     for name in args.work:
-        envs, length, minibatches, seeds, iterations = WORK[name]
-        steps = envs * length * iterations * args.length
-        work = {"env": "CartPole-v1", "steps": steps, "seeds": seeds, "num_envs": envs}
-        work |= {"rollout_steps": length, "epochs": 4, "minibatches": minibatches}
-        contenders = {"jaxrl": ("jaxrl_ppo.py", work), "Rejax": ("rejax_ppo.py", work, rejax)}
-        if cpu:
-            contenders["jaxrl, all cores"] = ("jaxrl_ppo.py", work | split)
-        if cpu and seeds > 1:
-            contenders["Rejax, split by hand"] = ("rejax_ppo.py", work | split, rejax)
+        same = work(name, args.length)
+        contenders = {who: ("jaxrl_ppo.py", same | PLAIN | form) for who, form in forms.items()}
+        contenders["Rejax"] = ("rejax_ppo.py", same, rejax)
+        if cpu and same["seeds"] > 1:
+            contenders["Rejax, pmap"] = ("rejax_ppo.py", same | forms["sharded"], rejax)
         times = details[name] = harness.race_processes(contenders, args.rounds)
-        rates = {who: steps * seeds / time["seconds"] for who, time in times.items()}
-        best = max((who for who in rates if who.startswith("jaxrl")), key=rates.__getitem__)
+        rates = {who: same["steps"] * same["seeds"] / t["seconds"] for who, t in times.items()}
         rows.append(
             {"work": name}
             | {f"{who} k steps/s": rate / 1e3 for who, rate in rates.items()}
-            | {"ratio": rates[best] / rates["Rejax"], "spread %": harness.spread(times[best])}
-            | {"% of the limit": 100 * rates[best] * FLOPS_PER_STEP / limit}
+            | {"ratio": rates["jaxrl"] / rates["Rejax"], "spread %": harness.spread(times["jaxrl"])}
+            | {"% of the limit": 100 * rates["jaxrl"] * FLOPS_PER_STEP / limit}
             | {f"{who} compile s": times[who]["compile"] for who in ("jaxrl", "Rejax")}
             | {f"{who} peak MiB": times[who]["peak MiB"] for who in ("jaxrl", "Rejax")}
         )
+        print(f"{name}: {rows[-1]['ratio']:.2f} times Rejax", flush=True)
     harness.report([*rows, harness.mean_row(rows, "ratio")], details, args.json)
 
 

@@ -51,6 +51,7 @@ def main() -> None:
         "--out", type=Path, default=Path("runs/benchmarks"), help="for JSON and plot"
     )
     flags.add_argument("--only", nargs="+", choices=QUICK, default=list(QUICK))
+    harness.add_torch_flag(flags)
     args = flags.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     env, failed = os.environ | ({harness.NO_INSTALL: "1"} if args.quick else {}), []
@@ -60,6 +61,8 @@ def main() -> None:
         print(f"\n## {name}", flush=True)
         script, more = Path(__file__).with_name(f"{name}.py"), QUICK[name] if args.quick else ""
         command = [sys.executable, script, "--json", args.out / f"{name}.json", *more.split()]
+        if name in ("maddpg", "host"):
+            command += ["--torch-python", args.torch_python]
         if subprocess.run(command, env=env).returncode:
             failed.append(name)
     draw(args.out)

@@ -50,6 +50,7 @@ from .experiments.tuned import tuned as tuned
 from .models.conv import Conv as Conv
 from .models.critics import QFunction as QFunction
 from .models.critics import ValueFunction as ValueFunction
+from .models.critics import smaller as smaller
 from .models.encoding import Encoder as Encoder
 from .models.heads import CategoricalHead as CategoricalHead
 from .models.heads import DeterministicHead as DeterministicHead

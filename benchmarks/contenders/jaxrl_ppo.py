@@ -1,4 +1,4 @@
-"""Our PPO, with its metrics, and without the normalisation that the peers' runs lack."""
+"""Our PPO, with all of its metrics."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,8 +14,7 @@ def prepare(
     env: str, steps: int, seeds: int, devices: int = 1, **settings: Any
 ) -> Callable[[], Any]:
     jax.config.update("jax_num_cpu_devices", devices)
-    plain = {"normalize_observations": False, "normalize_rewards": False, "entropy_coef": 0.01}
-    agent, made = jaxrl.PPO(**plain | settings), jaxrl.make(env)
+    agent, made = jaxrl.PPO(**settings), jaxrl.make(env)
     if seeds > 1:
         return lambda: jaxrl.sweep(agent, made, 0, steps=steps, seeds=seeds)
     mesh = auto_shards(agent, made, devices)

@@ -1,37 +1,16 @@
-"""Rejax's PPO on the same work, with its evaluation switched off."""
+"""Rejax's PPO on the same work."""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax
+from rejax_agent import create
 from serve import serve
 
 
-def prepare(
-    env: str,
-    steps: int,
-    seeds: int,
-    num_envs: int,
-    rollout_steps: int,
-    epochs: int,
-    minibatches: int,
-    devices: int = 1,
-) -> Callable[[], Any]:
+def prepare(seeds: int, devices: int = 1, **work: Any) -> Callable[[], Any]:
     jax.config.update("jax_num_cpu_devices", devices)
-    import rejax  # it starts the backend
-
-    agent = rejax.PPO.create(
-        env=env,
-        agent_kwargs={"hidden_layer_sizes": (64, 64), "activation": "tanh"},
-        num_envs=num_envs,
-        num_steps=rollout_steps,
-        num_epochs=epochs,
-        num_minibatches=minibatches,
-        max_grad_norm=0.5,
-        total_timesteps=steps,
-        eval_freq=steps,
-        skip_initial_evaluation=True,
-    ).replace(eval_callback=lambda *_: ())
+    agent = create(**work)
     keys = jax.random.split(jax.random.PRNGKey(0), seeds)
     run, key = (agent.train, keys[0]) if seeds == 1 else (jax.vmap(agent.train), keys)
     compiled = jax.jit(run)

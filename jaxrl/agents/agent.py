@@ -87,6 +87,13 @@ class Agent[State](Config):
     def check(self, spec: EnvSpec) -> None:
         """Raise `InputError` if the agent cannot train in this environment."""
 
+    def staggers(self, spec: EnvSpec) -> bool | None:
+        """Whether to truncate first episodes at even intervals up to the time limit.
+
+        None is yes on the device, and no on the host, where True is refused.
+        """
+        return False
+
     def exploration(self, state: State) -> Policy:
         """The policy whose samples `act` takes. By default it is `policy`."""
         return self.policy(state)

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 from flax import struct
-from jax import lax
 
 from jaxrl.agents.agent import Carries
 from jaxrl.core.records import Obs, Transition, as_observation
@@ -18,6 +17,7 @@ from jaxrl.models.critics import ValueFunction
 from jaxrl.models.network import Output
 from jaxrl.models.policy import Policy
 from jaxrl.models.recurrent import Carry
+from jaxrl.ops import rows
 from jaxrl.ops.distributions import Distribution
 from jaxrl.ops.minibatch import merge_leading, split_leading
 from jaxrl.ops.moments import mean_and_variance
@@ -143,7 +143,7 @@ class Assessment:
         steps, shape = merge_leading(rollout), rollout.reward.shape[:2]
         inputs = Inputs.of(actor, critic, steps.obs)
 
-        def assess(part: tuple[Inputs, Obs]) -> tuple[Nested, jax.Array | None]:
+        def assess(part: tuple[Inputs, Obs]) -> tuple[tuple[jax.Array, ...], jax.Array | None]:
             acted, valued = _forward(actor, critic, part[0]._replace(carries=carries))
             # Each successor follows on its own step, and starts no episode.
             after = carries and Carries(acted.state, valued.state, jnp.zeros_like(carries.reset))
@@ -157,7 +157,9 @@ class Assessment:
             ), last
 
         split = split_leading((inputs, steps.next_obs), (1 if carries else parts, -1))
-        results, last = merge_leading(lax.map(assess, split))
+        results, last = merge_leading(
+            rows.scan_batches(lambda _, x: (None, assess(x)), None, split)[1]
+        )
         value, next_value, outputs = split_leading(results, shape)
         # Less precise products round by the batch's size, and the first ratio must still be 1.
         outputs = rollout.extras["outputs"] if actor.network.is_exact else outputs

@@ -2,12 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any, Self, cast
 
 import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
+from jax.flatten_util import ravel_pytree
 
 from jaxrl.core.config import Schedule
 from jaxrl.core.errors import InputError
@@ -85,8 +87,13 @@ class Learner[M](struct.PyTreeNode):
 
     def update_target(self, tau: Scalar) -> Self:
         """Move the target: `target = tau * params + (1 - tau) * target`."""
-        moved = optax.incremental_update(self.params, _params(self.target), tau)
-        return self.replace(target_params=moved)
+        move = partial(optax.incremental_update, step_size=tau)
+        return self.replace(target_params=_as_vectors(move, self.params, _params(self.target)))
+
+    def map_params(self, fn: Callable[[Any], object]) -> Self:
+        """This learner with `fn` of its parameters, and of any target's."""
+        target = None if self.target_params is None else fn(self.target_params)
+        return self.replace(model=_with_params(self.model, fn(self.params)), target_params=target)
 
     def update_statistics(self, obs: Obs) -> Self:
         """This learner with a batch of observations in its model's running statistics."""
@@ -154,6 +161,12 @@ def step_together(
     return stepped, {"loss": loss} | metrics
 
 
+def _as_vectors(fn: Callable[..., Any], first: Params, second: Params) -> Params:
+    """An elementwise function of two like trees, computed on each as one vector."""
+    vector, unravel = ravel_pytree(first)
+    return unravel(fn(vector, ravel_pytree(second)[0]))
+
+
 def gradient_steps(state: object) -> jax.Array:
     """The count of the first `Learner` in an agent's state."""
     if not (learners := find(Learner, state)):
@@ -202,7 +215,7 @@ def _step(
             clipped, learner.opt_state, weights, **search
         )
         moved = {n: updated_statistics(x, change[n]) for n, x in statistics.items()}
-        new = _join(optax.apply_updates(weights, updates), moved)
+        new = _join(_as_vectors(optax.apply_updates, weights, updates), moved)
         model = _with_params(learner.model, new)
         stepped[name] = learner.replace(model=model, opt_state=opt_state, count=learner.count + 1)
         metrics[f"{name and f'{name}_'}grad_norm"] = norm

@@ -14,6 +14,7 @@ from jax.typing import DTypeLike
 
 from jaxrl.agents.agent import Agent
 from jaxrl.agents.learner import Learner, gradient_steps
+from jaxrl.agents.steps import scan_steps
 from jaxrl.core.checks import as_array, check_range
 from jaxrl.core.config import choice, count, number, ratio
 from jaxrl.core.errors import InputError
@@ -26,13 +27,17 @@ from jaxrl.models.heads import masked_choices
 from jaxrl.models.policy import Policy
 from jaxrl.ops.parallel import psum
 from jaxrl.ops.replay import ReplayBuffer
-from jaxrl.ops.rows import scan
+from jaxrl.ops.rows import reduce
 
 
 class OffPolicyState(struct.PyTreeNode):
     """Base of an `OffPolicy` agent's state. `init` sets `replay=self.new_replay(spec)`."""
 
     replay: ReplayBuffer | None = struct.field(kw_only=True)
+
+    def observe(self, batch: Batch) -> Self:
+        """This state with new steps in its running statistics. It is called once a rollout."""
+        return self
 
 
 class ActorCriticState(OffPolicyState):
@@ -41,11 +46,14 @@ class ActorCriticState(OffPolicyState):
     actor: Learner[Policy]
     critic: Learner[QFunction]
 
+    def observe(self, batch: Batch) -> Self:
+        critic = self.critic.replace(model=self.critic.model.observe(batch))
+        return self.replace(actor=self.actor.update_statistics(batch.obs), critic=critic)
+
     def prepare(self, batch: Batch) -> tuple[Self, Batch]:
         """This state with `batch` in its running statistics, and `batch` as its critic takes it."""
-        actor = self.actor.update_statistics(batch.obs)
-        critic, batch = self.critic.model.prepare(batch)
-        return self.replace(actor=actor, critic=self.critic.replace(model=critic)), batch
+        state = self if batch.counted else self.observe(batch)
+        return state, state.critic.model.prepare(batch)
 
 
 class OffPolicy[State: OffPolicyState](Agent[State]):
@@ -142,9 +150,8 @@ class OffPolicy[State: OffPolicyState](Agent[State]):
         rows, keys = self.draw(key, replay.filled * rollout.reward.shape[1])
         gamma = self.discount(self.policy(state).spec)
         fetch = partial(replay.take, like=rollout, n=self.n_step, gamma=gamma)
-        learnt, metrics = self.learn_each(
-            state.replace(replay=None), fetch, rows, keys, progress, due
-        )
+        seen = state.replace(replay=None).observe(fetch(replay.newest(len(rollout.reward))))
+        learnt, metrics = self.learn_each(seen, fetch, rows, keys, progress, due)
         return learnt.replace(replay=replay), metrics | self.logged(state, progress)
 
     @property
@@ -182,7 +189,7 @@ class OffPolicy[State: OffPolicyState](Agent[State]):
 
         @jax.jit
         def learn(state: State, source: Source, key: jax.Array) -> tuple[State, Metrics]:
-            return self.learn(state, fetch(source), key, progress)
+            return self.learn(state, fetch(source).replace(counted=True), key, progress)
 
         def step(state: State, drawn: tuple[jax.Array, Source, jax.Array]) -> tuple[State, Metrics]:
             index, source, key = drawn
@@ -191,10 +198,9 @@ class OffPolicy[State: OffPolicyState](Agent[State]):
             return _only_if(index < due, lambda state: learn(state, source, key), state)
 
         def all_steps(state: State) -> tuple[State, Metrics]:
-            state, rows = scan(step, state, (jnp.arange(len(keys)), sources, keys))
+            state, rows = scan_steps(step, state, (jnp.arange(len(keys)), sources, keys))
             updates = jnp.clip(due, 1, len(keys)).astype(jnp.float32)
-            means = {name: x.sum(0) / updates for name, x in rows.items()}
-            return state, means | {"updates": updates}
+            return state, reduce(rows, lambda x: x.sum(0) / updates) | {"updates": updates}
 
         return _only_if(due > 0, all_steps, state)
 

@@ -11,18 +11,20 @@ from flax import struct
 from jaxrl.agents.agent import Agent, Carries
 from jaxrl.agents.assessment import Assessment, Inputs, Minibatch, Prediction, is_independent
 from jaxrl.agents.learner import Learner
-from jaxrl.core.config import count, number
+from jaxrl.agents.steps import scan_steps
+from jaxrl.core.config import choice, count, number
 from jaxrl.core.errors import InputError
 from jaxrl.core.records import Obs, PerEnv, Transition, as_observation
+from jaxrl.core.spec import EnvSpec
 from jaxrl.core.types import Metrics, Nested
 from jaxrl.models.critics import ValueFunction
 from jaxrl.models.policy import Policy
 from jaxrl.models.recurrent import Carry
 from jaxrl.ops.minibatch import merge_leading, split_leading, take
-from jaxrl.ops.packing import packed
+from jaxrl.ops.packing import minibatches
 from jaxrl.ops.parallel import pmax
 from jaxrl.ops.reward_scale import RewardScale
-from jaxrl.ops.rows import loop, scan
+from jaxrl.ops.rows import loop, reduce
 from jaxrl.ops.shuffling import shuffled
 
 
@@ -64,6 +66,19 @@ class OnPolicy(Agent[OnPolicyState]):
     gamma: float = number(0.99, "Discount factor.", high=1)
     epochs: int = count(4, "Passes over each rollout.")
     minibatches: int = count(8, "Gradient steps in each pass.")
+    stagger: bool | None = choice(
+        None,
+        "Cut first episodes at even intervals, so that a rollout sees all of an episode's phases. "
+        "None: for 256 device environments or more, if a rollout is shorter than the time limit.",
+        (None, True, False),
+    )
+
+    def staggers(self, spec: EnvSpec) -> bool | None:
+        if self.stagger is not None:
+            return self.stagger
+        return (
+            None if self.num_envs >= 256 and self.rollout_steps < (spec.time_limit or 0) else False
+        )
 
     @property
     def batch_rows(self) -> int:
@@ -168,34 +183,36 @@ class OnPolicy(Agent[OnPolicyState]):
         """
         shape, carries = seen.value.shape[:2], seen.inputs.carries
         steps, reset = merge_leading(seen.rollout), carries and carries.reset
-        gather = packed((seen.inputs._replace(carries=None), reset, merge_leading(batch)))
+        order = shuffled(key, shape, self.epochs, self.minibatches, keep_time=bool(carries))
+        table = seen.inputs._replace(carries=None), reset, merge_leading(batch)
+        gather = minibatches(table, order)
 
-        def step(state: OnPolicyState, rows: jax.Array) -> tuple[OnPolicyState, Metrics]:
-            inputs, reset, batch = gather(rows)
+        def step(state: OnPolicyState, index: jax.Array) -> tuple[OnPolicyState, Metrics]:
+            (inputs, reset, batch), rows = gather(index), order[index]
             if carries:  # the rows begin with the first step of each of their environments
                 first = take(carries._replace(reset=None), rows[: shape[1] // self.minibatches])
                 inputs = inputs._replace(carries=first._replace(reset=reset))
             return learn(state, batch.replace(transition=take(steps, rows), inputs=inputs))
 
-        order = shuffled(key, shape, self.epochs, self.minibatches, keep_time=bool(carries))
         updates: int | jax.Array
         if stop is None:
-            (state, rows), tried, updates = scan(step, state, order), None, len(order)
+            state, rows = scan_steps(step, state, jnp.arange(len(order), dtype=jnp.uint32))
+            tried, updates = None, len(order)
         else:
-            attempt = partial(_attempt, step, order, stop)
+            attempt = partial(_attempt, step, stop)
             (state, kept), rows, count = loop(
                 attempt, (state, jnp.bool_(True)), lambda carry, _: carry[1], len(order)
             )
             tried, updates = jnp.arange(len(order)) < count, count - ~kept
 
-        def reduce(name: str, column: jax.Array) -> jax.Array:
-            where = None if tried is None else tried.reshape(-1, *[1] * (column.ndim - 1))
-            if name not in extremes:
-                return column.mean(0, where=where)
-            sign = 1 if extremes[name] == "max" else -1
-            return sign * pmax((sign * column).max(0, where=where, initial=-jnp.inf))
-
-        metrics = {name: reduce(name, column) for name, column in rows.items()}
+        signs = {name: 1 if how == "max" else -1 for name, how in extremes.items() if name in rows}
+        where = None if tried is None else tried[:, None]
+        ends = reduce(
+            {name: sign * rows.pop(name) for name, sign in signs.items()},
+            lambda x: pmax(x.max(0, where=where, initial=-jnp.inf)),
+        )
+        metrics = reduce(rows, lambda x: x.mean(0, where=where))
+        metrics |= {name: sign * ends[name] for name, sign in signs.items()}
         scale = state.reward_scale.divisor.mean() if state.reward_scale else jnp.float32(1)
         metrics |= {"updates": jnp.float32(updates), "reward_scale": scale}
         return state.update_statistics(seen.rollout.obs), metrics
@@ -203,11 +220,10 @@ class OnPolicy(Agent[OnPolicyState]):
 
 def _attempt[State](
     step: Callable[[State, jax.Array], tuple[State, Metrics]],
-    order: jax.Array,
     stop: Callable[[Metrics], jax.Array],
     carry: tuple[State, jax.Array],
     index: jax.Array,
 ) -> tuple[tuple[State, jax.Array], Metrics]:
-    stepped, metrics = step(carry[0], order[index])
+    stepped, metrics = step(carry[0], index)
     kept = ~stop(metrics)
     return (jax.tree.map(partial(jnp.where, kept), stepped, carry[0]), kept), metrics

@@ -13,7 +13,7 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.records import Transition
 from jaxrl.core.spec import EnvSpec
 from jaxrl.core.types import Metrics, Scalar
-from jaxrl.models.critics import QFunction
+from jaxrl.models.critics import QFunction, smaller
 from jaxrl.models.heads import TanhGaussianHead
 from jaxrl.models.policy import Policy
 
@@ -107,7 +107,7 @@ class SAC(OffPolicy[SACState], ActorCritic[SACState]):
         joint = state.critic.model.sum_over_agents
 
         next_action, next_log_prob = state.actor(next_obs).sample_and_log_prob(next_key)
-        next_q = state.critic.target(next_obs, next_action).min(0)  # over the twins
+        next_q = smaller(state.critic.target(next_obs, next_action))
         y = batch.reward + batch.discount * (next_q - alpha * joint(next_log_prob, next_obs))
 
         def critic_loss(critics: QFunction) -> tuple[jax.Array, Terms]:
@@ -121,7 +121,7 @@ class SAC(OffPolicy[SACState], ActorCritic[SACState]):
         def actor_loss(actor: Policy) -> tuple[jax.Array, Terms]:
             action, log_prob = actor(obs).sample_and_log_prob(action_key)
             # With a critic each, agent i's takes the others' actions as they were replayed.
-            q = critic.model(obs, action, others=batch.action).min(0)
+            q = smaller(critic.model(obs, action, others=batch.action))
             return alpha * joint(log_prob, obs) - q, {"entropy": -joint(log_prob, obs)}
 
         actor, actor_metrics = state.actor.step(

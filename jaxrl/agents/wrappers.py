@@ -49,6 +49,9 @@ class Wrapper[Inner, Own](Agent[tuple[Inner, Own]]):
     def check(self, spec: EnvSpec) -> None:
         self.inner.check(spec)
 
+    def staggers(self, spec: EnvSpec) -> bool | None:
+        return self.inner.staggers(spec)
+
     def check_shardable(self, shards: int) -> None:
         self.inner.check_shardable(shards)
 

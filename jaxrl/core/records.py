@@ -66,10 +66,12 @@ class Batch(Transition):
         discount: The weight of the value of `next_obs`: gamma to the power of the rewards summed
             in `reward`, or 0 after a termination.
         alive: Which agents were present, or None if all were.
+        counted: Whether the steps are in the agent's running statistics already.
     """
 
     discount: Any = None
     alive: Any = None
+    counted: bool = struct.field(pytree_node=False, default=False)
 
     @classmethod
     def of(cls, steps: Transition, gamma: Array) -> Self:

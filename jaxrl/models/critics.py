@@ -92,28 +92,33 @@ class QFunction(Critic):
         """The agent axis of its values: `(agents,)`, or `()` if there is one critic."""
         return self.spec.team_shape if self.network.agents else ()
 
-    def prepare(self, batch: Batch) -> tuple[Self, Batch]:
-        """This critic with `batch` in its statistics, and `batch` as it takes it.
+    def observe(self, batch: Batch) -> Self:
+        """This critic with `batch` in the statistics of its observations and its values."""
+        own = self._own(batch)
+        scale = self.scale and self.scale.update(own.reward, own.discount, own.alive)
+        return self.update_statistics(batch.obs).replace(scale=scale)
+
+    def prepare(self, batch: Batch) -> Batch:
+        """`batch` as it takes it.
 
         That has `[batch, (agent), action_size]` actions, and a reward and a discount for each of
         its values. The reward is in its units, and `alive` is None unless each agent has a critic.
         """
-        batch, alive = self.pool(batch), batch.alive
-        reward, discount, action = (
-            batch.reward,
-            batch.discount,
-            from_action(self.spec, batch.action),
-        )
+        batch, action = self._own(batch), from_action(self.spec, batch.action)
         if (used := self.used(batch.obs)) is not None:
             action = jnp.where(used, action, 0)
+        reward = self.scale.normalize(batch.reward, batch.discount) if self.scale else batch.reward
+        return batch.replace(action=action, reward=reward)
+
+    def _own(self, batch: Batch) -> Batch:
+        """`batch` with a reward and a discount for each of its values."""
+        batch = self.pool(batch)
+        reward, discount, alive = batch.reward, batch.discount, batch.alive
         if self.team_reward:  # the team goes on while any agent does
             discount = jnp.broadcast_to(discount.max(-1, keepdims=True), discount.shape)
         if self.spec.agents and not self.network.agents:
             reward, discount, alive = reward[:, 0], discount[:, 0], None
-        scale = self.scale and self.scale.update(reward, discount, alive)
-        reward = scale.normalize(reward, discount) if scale else reward
-        batch = batch.replace(action=action, reward=reward, discount=discount, alive=alive)
-        return self.update_statistics(batch.obs).replace(scale=scale), batch
+        return batch.replace(reward=reward, discount=discount, alive=alive)
 
     def to_value(self, q: jax.Array) -> jax.Array:
         """Its values in the rewards' own units."""
@@ -161,3 +166,13 @@ class QFunction(Critic):
         each = actions.ndim == 4  # [batch, critic, agent, size]
         joint = actions.reshape(*actions.shape[:2], -1) if each else for_each(flatten(actions))
         return {"action": joint, "observation": jax.tree.map(for_each, encoded)}
+
+
+def smaller(twins: jax.Array) -> jax.Array:
+    """The minimum of two critics' values, `[2, ...]`.
+
+    The gradient of `min` looks for the entries that equal it. Where XLA computes them a second time
+    with other rounding, it finds none and is NaN.
+    """
+    first, second = twins
+    return jnp.where(second < first, second, first)

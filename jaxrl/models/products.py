@@ -1,4 +1,4 @@
-"""A dense layer's product, laid out for XLA's fastest CPU kernels, in its gradient too."""
+"""A dense layer's product, in the form that XLA compiles best for each platform."""
 
 from functools import partial
 from typing import Any
@@ -8,18 +8,36 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
+from jaxrl.ops.platforms import per_platform
+
 _barrier = lax.optimization_barrier
+_FEW_INPUTS, _FEW_OUTPUTS = 8, 2
 
 
-def product(precision: lax.Precision, kernel: jax.Array, parts: tuple[jax.Array, ...]) -> jax.Array:
+type Parts = tuple[jax.Array, ...]
+
+
+@partial(jax.jit, static_argnums=0)
+def product(precision: lax.Precision, kernel: jax.Array, parts: Parts) -> jax.Array:
     """`kernel @ concatenate(parts)`, for parts of `[features, batch]`."""
-    if jax.default_backend() == "cpu":  # on a GPU the barriers only cost
-        return _on_cpu(precision, kernel, parts)
-    return jnp.matmul(kernel, jnp.concatenate(parts), precision=precision)
+    cpu, accelerator = partial(_on_cpu, precision), partial(_on_accelerator, precision)
+    return per_platform(kernel, parts, cpu=cpu, accelerator=accelerator)
+
+
+def _on_accelerator(precision: lax.Precision, kernel: jax.Array, parts: Parts) -> jax.Array:
+    """Narrow products are sums, which like their gradients share their neighbours' kernels."""
+    x = jnp.concatenate(parts)
+    weights, rows = (a.astype(jnp.promote_types(a.dtype, jnp.float32)) for a in (kernel, x))
+    if 0 < len(x) <= _FEW_INPUTS:
+        terms = [weights[:, i, None] * rows[i, None] for i in range(len(x))]
+        return sum(terms[1:], terms[0]).astype(x.dtype)
+    if 0 < len(kernel) <= _FEW_OUTPUTS:
+        return jnp.stack([(row[:, None] * rows).sum(0) for row in weights]).astype(x.dtype)
+    return jnp.matmul(kernel, x, precision=precision)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _on_cpu(precision: lax.Precision, kernel: jax.Array, parts: tuple[jax.Array, ...]) -> jax.Array:
+def _on_cpu(precision: lax.Precision, kernel: jax.Array, parts: Parts) -> jax.Array:
     x, matmul = jnp.concatenate(parts), partial(jnp.matmul, precision=precision)
     if isinstance(x.shape[1], int) and x.shape[1] < 16:  # too few to fill a vector: batch first
         return _barrier(matmul(_barrier(x.T), _barrier(kernel.T))).T

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxrl.core.types import Nested
+from jaxrl.models import activations
 from jaxrl.models.products import product
 
 
@@ -29,17 +30,9 @@ PRECISIONS = {
 }
 
 
-@jax.custom_jvp
-def _tanh(x: jax.Array) -> jax.Array:
-    return jnp.tanh(x)
-
-
-# JAX's own rule keeps a second array per layer for the backward pass.
-_tanh.defjvps(lambda tangent, y, _: tangent * (1 - y * y))
-
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
-    "tanh": _tanh,
-    "relu": nn.relu,
+    "tanh": activations.tanh,
+    "relu": activations.relu,
     "silu": nn.silu,
 }
 

@@ -54,6 +54,16 @@ def _fold(operation: Any, x: jax.Array) -> jax.Array:
     return functools.reduce(operation, jnp.unstack(x)) if len(x) <= 8 else operation.reduce(x, 0)
 
 
+def _first_best(x: jax.Array) -> jax.Array:
+    """The argmax over the first axis, spelt out likewise."""
+    if len(x) > 8:
+        return x.argmax(0).astype(jnp.int32)
+    best, index = x[0], jnp.zeros(x.shape[1:], jnp.int32)
+    for i in range(1, len(x)):
+        best, index = jnp.maximum(best, x[i]), jnp.where(x[i] > best, i, index)
+    return index
+
+
 class Categorical(Distribution):
     """Independent choices, whose `logits` lie side by side in groups of `sizes`."""
 
@@ -65,7 +75,7 @@ class Categorical(Distribution):
         return jnp.split(jnp.moveaxis(x, -1, 0), np.cumsum(self.sizes)[:-1].tolist())
 
     def _argmax(self, scores: jax.Array) -> jax.Array:
-        return jnp.stack([x.argmax(0) for x in self._groups(scores)], -1).astype(jnp.int32)
+        return jnp.stack([_first_best(x) for x in self._groups(scores)], -1)
 
     def _log_probs(self) -> jax.Array:
         shifted = [

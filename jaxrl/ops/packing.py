@@ -9,12 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.ops.minibatch import take
+from jaxrl.ops.platforms import per_platform
 
-_PACKED_WIDTH = 64
+_PACKED_WIDTH, _MOST_AHEAD = 64, 2**22
 
 
-def packed[Tree](tree: Tree) -> Callable[[jax.Array], Tree]:
-    """`take` for `tree`, with narrow 32-bit arrays side by side, so that one gather serves."""
+def minibatches[Tree](tree: Tree, order: jax.Array) -> Callable[[jax.Array], Tree]:
+    """A function from `i` to the rows `order[i]` of `tree`.
+
+    Narrow 32-bit arrays lie side by side, so that one gather serves. An accelerator would repeat
+    it in each kernel that reads them, so there it serves all minibatches at once, if small.
+    """
     leaves, structure = jax.tree.flatten(tree)
     widths = {
         i: width
@@ -26,23 +31,33 @@ def packed[Tree](tree: Tree) -> Callable[[jax.Array], Tree]:
         jnp.concatenate(columns, axis=1) if columns else jnp.zeros((len(leaves[0]), 0), jnp.int32)
     )
 
+    ahead = (
+        take(table, order).swapaxes(1, 2) if order.size * table.shape[1] <= _MOST_AHEAD else None
+    )
+
+    def columns_of(i: jax.Array) -> jax.Array:
+        def now() -> jax.Array:
+            return take(table, order[i]).T
+
+        return now() if ahead is None else per_platform(cpu=now, accelerator=lambda: ahead[i])
+
     @jax.custom_jvp
-    def gather(table: jax.Array, leaves: list[jax.Array], indices: jax.Array) -> list[jax.Array]:
-        rows, start = take(table, indices), 0
-        taken: list = take([None if i in widths else x for i, x in enumerate(leaves)], indices)
-        for i, width in widths.items():
-            column = rows[:, start : start + width].view(leaves[i].dtype)
-            taken[i] = column.reshape(len(indices), *leaves[i].shape[1:])
+    def gather(columns: jax.Array, leaves: list[jax.Array], indices: jax.Array) -> list:
+        start = 0
+        taken: list = take([None if j in widths else x for j, x in enumerate(leaves)], indices)
+        for leaf, width in widths.items():
+            column = columns[start : start + width].T.view(leaves[leaf].dtype)
+            taken[leaf] = column.reshape(len(indices), *leaves[leaf].shape[1:])
             start += width
         return taken
 
     @gather.defjvp
     def _(primals: tuple, tangents: tuple) -> tuple[list[jax.Array], list[Any]]:
         """The table holds bits, which carry no derivative."""
-        taken, indices = gather(*primals), primals[2]
+        taken, indices = gather(*primals), primals[-1]
         return taken, [
             np.zeros(x.shape, t.dtype) if t.dtype == jax.dtypes.float0 else take(t, indices)
             for x, t in zip(taken, tangents[1], strict=True)
         ]
 
-    return lambda indices: jax.tree.unflatten(structure, gather(table, leaves, indices))
+    return lambda i: jax.tree.unflatten(structure, gather(columns_of(i), leaves, order[i]))

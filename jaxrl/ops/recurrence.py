@@ -1,5 +1,7 @@
 """The backward recurrence under every estimator: `y[t] = offset[t] + decay[t] * y[t + 1]`."""
 
+import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -7,8 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxrl.ops.platforms import per_platform
+
 SCHEDULES = ("auto", "sequential", "blocked")
-_BLOCK = 8
+_BLOCK, _LONG = 4, 2**15
 
 
 class Steps(NamedTuple):
@@ -35,7 +39,7 @@ def solve(steps: Steps, schedule: str) -> jax.Array:
     """Every `y[t]`, where `y` is zero beyond the last step."""
     if schedule != "auto":
         return _sequential(steps) if schedule == "sequential" else _blocked(steps)
-    return lax.platform_dependent(steps, cpu=_sequential, default=_blocked)
+    return per_platform(steps, cpu=_on_cpu, accelerator=_blocked)
 
 
 def solve_window(steps: Steps, n: int, beyond: jax.Array) -> jax.Array:
@@ -56,9 +60,27 @@ def solve_window(steps: Steps, n: int, beyond: jax.Array) -> jax.Array:
     return total.apply(ahead(beyond, n - 1))
 
 
+def _on_cpu(steps: Steps) -> jax.Array:
+    length, *batch = steps.offset.shape
+    if length >= _LONG and math.prod(batch) == 1:  # each step waits for the last, so halve them
+        return _in_blocks(steps, 2, _sequential)
+    return _sequential(steps)
+
+
+def _scanned(steps: Steps, unroll: bool = False) -> jax.Array:
+    def body(later: jax.Array, row: Steps) -> tuple[jax.Array, jax.Array]:
+        y = (row if steps.decay.ndim else row._replace(decay=steps.decay)).apply(later)
+        return y, y
+
+    rows = steps if steps.decay.ndim else steps._replace(decay=None)  # type: ignore[arg-type]
+    return lax.scan(body, jnp.zeros_like(steps.offset[0]), rows, reverse=True, unroll=unroll)[1]
+
+
 def _sequential(steps: Steps) -> jax.Array:
     """One row at a time, in place, which spares the CPU a pass to clear an output buffer."""
     length = len(steps.offset)
+    if steps.offset.ndim == 1:  # usually under vmap, which would transpose the buffer
+        return _scanned(steps)
 
     def body(carry: Any, _: None) -> tuple[Any, None]:
         t, later, rows = carry  # t is unsigned, so no code is emitted to wrap it
@@ -71,31 +93,26 @@ def _sequential(steps: Steps) -> jax.Array:
 
 
 def _blocked(steps: Steps) -> jax.Array:
-    """Merge blocks of time into single steps, solve those, then fill all blocks at once.
+    """On an accelerator each trip of a scan launches kernels; this takes O(log T) launches."""
+    if len(steps.offset) <= _BLOCK:
+        return _scanned(steps, unroll=True)
+    return _in_blocks(steps, _BLOCK, _blocked)
 
-    On an accelerator each trip of a scan launches kernels; this takes O(log T) launches.
-    """
+
+def _in_blocks(steps: Steps, size: int, solve: Callable[[Steps], jax.Array]) -> jax.Array:
+    """Merge blocks of time into single steps, `solve` those, then fill all blocks at once."""
     length, *batch = steps.offset.shape
-    if length <= _BLOCK:
-
-        def body(later: jax.Array, step: Steps) -> tuple[jax.Array, jax.Array]:
-            y = step.apply(later)
-            return y, y
-
-        steps = steps._replace(decay=jnp.broadcast_to(steps.decay, steps.offset.shape))
-        return lax.scan(body, jnp.zeros_like(steps.offset[0]), steps, reverse=True, unroll=True)[1]
-
-    blocks = -(-length // _BLOCK)
-    padding = [(0, blocks * _BLOCK - length)] + [(0, 0)] * len(batch)
+    blocks = -(-length // size)
+    padding = [(0, blocks * size - length)] + [(0, 0)] * len(batch)
 
     def column(x: jax.Array, i: int) -> jax.Array:
-        return jnp.pad(x, padding).reshape(blocks, _BLOCK, *batch)[:, i] if x.ndim else x
+        return jnp.pad(x, padding).reshape(blocks, size, *batch)[:, i] if x.ndim else x
 
-    columns = [jax.tree.map(partial(column, i=i), steps) for i in reversed(range(_BLOCK))]
+    columns = [jax.tree.map(partial(column, i=i), steps) for i in reversed(range(size))]
     merged = columns[0]
     for step in columns[1:]:
         merged = step.before(merged)
-    ys = [jnp.pad(_blocked(merged)[1:], [(0, 1), *padding[1:]])]
+    ys = [jnp.pad(solve(merged)[1:], [(0, 1), *padding[1:]])]
     for step in columns:
         ys.append(step.apply(ys[-1]))
-    return jnp.stack(ys[:0:-1], axis=1).reshape(blocks * _BLOCK, *batch)[:length]
+    return jnp.stack(ys[:0:-1], axis=1).reshape(blocks * size, *batch)[:length]

@@ -82,6 +82,11 @@ class ReplayBuffer(struct.PyTreeNode):
         cursor = (self.cursor + length) % slots
         return self.replace(steps=PerEnv(steps, axis=1), cursor=cursor, filled=filled)
 
+    def newest(self, length: int) -> Array:
+        """The rows, for `take`, of the last rollout that was added, which had `length` steps."""
+        slots, envs = self.steps.value.reward.shape[:2]
+        return (self.cursor - length) % slots * envs + np.arange(length * envs, dtype=np.int32)
+
     def sample(
         self, key: jax.Array, size: int, like: Transition, n: int = 1, gamma: Scalar = 1.0
     ) -> Batch:

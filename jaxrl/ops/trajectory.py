@@ -1,6 +1,7 @@
 """Checking and typing the arrays that estimators take."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -64,8 +65,10 @@ def along_axis[Result](estimator: Callable[..., Result]) -> Callable[..., Result
     """A time-major `estimator`, compiled, for arrays whose time is on `axis=`."""
 
     def moved(*arrays: jax.Array, axis: int, **options: object) -> Result:
-        time_major = (jnp.moveaxis(x, axis, 0) if jnp.ndim(x) else x for x in arrays)
-        return jax.tree.map(lambda x: jnp.moveaxis(x, 0, axis), estimator(*time_major, **options))
+        each: Callable[..., Result] = partial(estimator, **options)
+        for _ in range(axis % arrays[0].ndim):  # which moves less data than transposing
+            each = jax.vmap(each, [0 if jnp.ndim(x) else None for x in arrays])
+        return each(*arrays)
 
     moved.__name__ = estimator.__name__  # which profiles and compilation logs show
     return jax.jit(moved, static_argnames=("axis", "schedule", "n"))

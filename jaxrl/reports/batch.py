@@ -8,8 +8,10 @@ import jax
 import numpy as np
 
 from jaxrl.core.errors import InputError
-from jaxrl.ops.returns import gae
+from jaxrl.ops.recurrence import Steps, solve
 from jaxrl.ops.trajectory import checked
+
+_solve = jax.jit(solve, static_argnums=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,10 +71,9 @@ class Batch:
 
     def trace(self, terms: np.ndarray, decay: Any, cut: np.ndarray | None = None) -> np.ndarray:
         """Each step's decayed sum of `terms`, up to the next `cut` or else the episode's end."""
-        zeros, cut = np.zeros(terms.shape), self.ended if cut is None else cut
+        steps = Steps(np.asarray(terms, float), decay, self.ended if cut is None else cut)  # type: ignore[arg-type]
         with jax.enable_x64(True):
-            sums, _ = gae(terms + zeros, zeros, zeros, cut, cut, gamma=decay, lam=1.0)
-            return np.asarray(sums)
+            return np.asarray(_solve(steps, "auto"))
 
 
 def _detached(x: Any) -> Any:

@@ -13,6 +13,7 @@ from jaxrl.reports.findings import Diagnosis, Finding, place
 from jaxrl.reports.mistakes import explain
 
 _LEAST_STEPS = 32  # below this, only exact checks are made
+_SAMPLE = 2**16
 _LARGEST = float(np.finfo(np.float32).max)
 _statistics = jax.jit(advantage_statistics)
 
@@ -66,7 +67,14 @@ def diagnose(
 
 
 def _rms(x: np.ndarray) -> float:
-    return float(np.sqrt(np.mean(np.square(x))))
+    return float(np.linalg.norm(x) / np.sqrt(x.size))
+
+
+def _quantile(x: np.ndarray, shares: float | list[float]) -> np.ndarray:
+    """Of a large array, those of a fixed random sample: they only set thresholds."""
+    if x.size > _SAMPLE:
+        x = x.ravel()[np.random.default_rng(0).integers(x.size, size=_SAMPLE)]
+    return np.quantile(x, shares)
 
 
 def _non_finite(name: str, x: np.ndarray) -> Iterator[Finding]:
@@ -106,12 +114,12 @@ def _scale(batch: Batch, advantages: np.ndarray) -> Iterator[Finding]:
 
 
 def _tails(batch: Batch, advantages: np.ndarray) -> Iterator[Finding]:
-    distance = abs(advantages - np.median(advantages))
+    distance = abs(advantages - _quantile(advantages, 0.5))
     # A surprise within the values' own range is ordinary, as is losing one's value at a terminal.
-    low, high = np.quantile(batch.values, [0.01, 0.99])
+    low, high = _quantile(batch.values, [0.01, 0.99])
     doomed = batch.trace(batch.terminated, batch.gamma * batch.lam) > 0.01
     ordinary = high - low + np.where(doomed, 2, 0.1) * max(-low, high)
-    bulk = np.quantile(distance, 0.9)
+    bulk = _quantile(distance, 0.9)
     extreme = distance > np.maximum(ordinary, max(15 * bulk, 6 * advantages.std(), 1e-6))
     if extreme.any():
         worst = np.unravel_index((distance * extreme).argmax(), distance.shape)
@@ -141,7 +149,7 @@ def _bias(batch: Batch) -> Iterator[Finding]:
 
 def _td_errors(batch: Batch) -> Iterator[Finding]:
     # The median, since the error at an unforeseen terminal is rightly a whole value.
-    typical, reward = np.median(abs(batch.td_errors)), _rms(batch.rewards)
+    typical, reward = _quantile(abs(batch.td_errors), 0.5), _rms(batch.rewards)
     if typical > 5 * reward * (1 + 2 / np.sqrt(batch.independent_returns)):
         yield Finding(
             "large_td_errors",
@@ -154,7 +162,7 @@ def _td_errors(batch: Batch) -> Iterator[Finding]:
 
 def _returns_vary(batch: Batch) -> bool:
     """Whether there is anything to predict. Quantiles ignore a solved task's rare failure."""
-    low, middle, high = np.quantile(batch.values + batch.errors, [0.2, 0.5, 0.8])
+    low, middle, high = _quantile(batch.values + batch.errors, [0.2, 0.5, 0.8])
     return bool(high - low > 0.1 * abs(middle))
 
 
@@ -194,6 +202,6 @@ def _lambdas(batch: Batch) -> dict[float, dict[str, float]]:
     table = {}
     for lam in (0.0, 0.5, 0.9, 0.95, 0.99, 1.0):
         made = batch.trace(batch.td_errors, batch.gamma * lam)
-        changes = float(np.mean(made * batch.estimates < 0))
+        changes = float(np.count_nonzero(made * batch.estimates < 0) / made.size)
         table[lam] = {"mean": float(made.mean()), "std": float(made.std()), "sign_changes": changes}
     return table

@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxrl.agents.actor_critic import ActorCritic
 from jaxrl.agents.maddpg import MADDPG
+from jaxrl.agents.on_policy import OnPolicy
 from jaxrl.core.config import Config
 from jaxrl.core.records import map_nodes
 from jaxrl.core.spaces import ArraySpace, Box, Space, map_space
@@ -106,6 +107,8 @@ def old_agent[Part](agent: Part, spec: EnvSpec) -> Part:
         changes["layout"] = "widest"
     if isinstance(agent, ActorCritic):
         changes |= _old_settings(agent, spec)
+    if isinstance(agent, OnPolicy) and agent.staggers(spec) is None:
+        changes["stagger"] = False
     return dataclasses.replace(agent, **changes) if changes else agent  # type: ignore[type-var]
 
 

@@ -1,21 +1,19 @@
 """The device collector: a rollout as one `scan`."""
 
-from functools import partial
 from typing import Any
 
 import jax
-from jax import lax
+import jax.numpy as jnp
 
 from jaxrl.agents.agent import Agent
 from jaxrl.core.memory import nbytes
 from jaxrl.core.protocols import Env
 from jaxrl.core.records import Obs, Transition
 from jaxrl.core.types import Nested
-from jaxrl.ops.minibatch import split_leading
+from jaxrl.ops import rows
 from jaxrl.training import stepping
+from jaxrl.training.resets import SMALL_STATE, ResetPool
 from jaxrl.training.stepping import EnvState
-
-_SMALL_STATE = 256  # bytes
 
 
 def draw[State](
@@ -38,35 +36,44 @@ def _draws_ahead(agent: Agent) -> bool:
 
 
 def collect[State](
-    agent: Agent[State], env: Env, state: State, envs: EnvState, key: jax.Array
+    agent: Agent[State],
+    env: Env,
+    state: State,
+    envs: EnvState,
+    key: jax.Array,
+    steps_to_cut: jax.Array | None = None,
 ) -> tuple[State, EnvState, Transition, jax.Array]:
-    """Step all environments, resetting as they end. The last result is where that was."""
-    shape = (agent.rollout_steps, len(jax.tree.leaves(envs.obs)[0]))
+    """Step all environments, resetting as they end. The last result is where that was.
+
+    An episode that is still going after its `steps_to_cut` is truncated.
+    """
+    steps, count = shape = agent.rollout_steps, len(jax.tree.leaves(envs.obs)[0])
     act_key, step_key, reset_key = jax.random.split(key, 3)
-    # Random numbers cost far less in bulk, but a physics state for each step would fill memory.
-    ahead = nbytes(envs) <= _SMALL_STATE * shape[1]
-    resets: EnvState | jax.Array = jax.random.split(reset_key, shape[0])
-    if ahead:
-        keys = jax.random.split(reset_key, shape[0] * shape[1])
-        resets = split_leading(stepping.reset(env, keys), shape)
+    size = nbytes(envs) // count
+    pool = ResetPool.draw(env, reset_key, shape, size)
 
-    def restart(ended: jax.Array, fresh: EnvState | jax.Array, envs: EnvState) -> EnvState:
-        if not isinstance(fresh, EnvState):
-            fresh = stepping.reset(env, jax.random.split(fresh, shape[1]))
-        return stepping.choose(ended, fresh, envs)
-
-    def advance(
-        carry: tuple[State, EnvState], drawn: tuple
-    ) -> tuple[tuple[State, EnvState], tuple]:
-        (state, before), (noise, keys, fresh) = carry, drawn
+    def advance(carry: tuple[State, EnvState, jax.Array], drawn: tuple) -> tuple[tuple, tuple]:
+        (state, before, resets), (time, noise, keys) = carry, drawn
         state, action, extras = act(agent, state, before.obs, noise)
         after, result, ended = stepping.step(env, keys, before, action)
-        renew = partial(restart, ended, fresh)
-        after = renew(after) if ahead else lax.cond(ended.any(), renew, lambda same: same, after)
-        flags = result.terminated, result.truncated
-        transition = Transition(before.obs, action, result.reward, result.obs, *flags, extras)
-        return (agent.forget(state, ended), after), (transition, ended)
+        truncated = result.truncated
+        if steps_to_cut is not None:
+            cut = (resets == 0) & (time.astype(jnp.int32) + 1 == steps_to_cut)
+            truncated, ended = (
+                stepping.choose(cut, jnp.ones_like(truncated), truncated),
+                ended | cut,
+            )
+        after = stepping.choose(ended, pool.take(time, resets), after)
+        step = Transition(
+            before.obs, action, result.reward, result.obs, result.terminated, truncated, extras
+        )
+        return (agent.forget(state, ended), after, resets + ended), (step, ended)
 
-    drawn = (draw(agent, state, act_key, shape), jax.random.split(step_key, shape), resets)
-    (state, envs), (rollout, ended) = lax.scan(advance, (state, envs), drawn)
+    noise, keys = draw(agent, state, act_key, shape), jax.random.split(step_key, shape)
+    start, times = (state, envs, jnp.zeros(count, jnp.uint32)), jnp.arange(steps, dtype=jnp.uint32)
+    # Steps that are unrolled share their writes. A large environment would take long to compile.
+    unroll = 8 if size <= SMALL_STATE else 1
+    (state, envs, _), (rollout, ended) = rows.scan_batches(
+        advance, start, (times, noise, keys), unroll=unroll
+    )
     return state, envs, rollout, ended

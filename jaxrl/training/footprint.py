@@ -14,7 +14,7 @@ from jaxrl.core.records import PerEnv, find
 from jaxrl.core.spec import EnvSpec, flat_size
 from jaxrl.models.model import Model
 from jaxrl.ops.replay import ReplayBuffer, layout
-from jaxrl.training import stepping
+from jaxrl.training import resets, stepping
 
 HOST_PART = "host replay"  # the part that is not on the device
 _METRICS_BYTES = 256  # of one iteration
@@ -52,7 +52,9 @@ def footprint(agent: Agent, env: Env, iterations: int) -> dict[str, tuple[int, s
         assert isinstance(agent, OffPolicy)
         parts[HOST_PART] = agent.slots * agent.num_envs * nbytes(layout(spec)), "Lower buffer_size."
     if not on_host(env):  # a step holds the states before it, after it, and fresh ones
-        parts["environments"] = (3 * agent.num_envs * nbytes(_one_env.eval_shape(env)), fewer)
+        size = nbytes(_one_env.eval_shape(env))
+        fresh = resets.depth(spec, (agent.rollout_steps, agent.num_envs), size)
+        parts["environments"] = ((2 + fresh) * agent.num_envs * size, fewer)
     return parts
 
 

@@ -18,7 +18,12 @@ def start(agent: Agent, env: Env, key: jax.Array, iterations: int) -> TrainState
     """The state before the first iteration."""
     key, env_key = jax.random.split(key)
     envs = stepping.reset(env, jax.random.split(env_key, agent.num_envs))
-    return start_agent(agent, env.spec, key, iterations).replace(envs=PerEnv(envs))
+    stagger = None if agent.staggers(env.spec) is False else env.spec.time_limit
+    state, episodes = (
+        start_agent(agent, env.spec, key, iterations),
+        Episodes.start(agent.num_envs, stagger),
+    )
+    return state.replace(envs=PerEnv(envs), episodes=PerEnv(episodes))
 
 
 def start_agent(agent: Agent, spec: EnvSpec, key: jax.Array, iterations: int) -> TrainState:
@@ -46,8 +51,9 @@ def progress(state: TrainState) -> jax.Array:
 
 def collect(agent: Agent, env: Env, state: TrainState) -> tuple[TrainState, Transition, jax.Array]:
     """The first half of an iteration: the rollout, and where its episodes ended."""
-    key = keys(state)[0]
-    acted, envs, rollout, ended = collector.collect(agent, env, state.agent, state.envs.value, key)
+    acted, envs, rollout, ended = collector.collect(
+        agent, env, state.agent, state.envs.value, keys(state)[0], state.episodes.value.steps_to_cut
+    )
     return state.replace(agent=acted, envs=PerEnv(envs)), rollout, ended
 
 

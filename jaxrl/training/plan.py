@@ -43,6 +43,10 @@ def plan(agent: AgentLike, env: Env, steps: int, mesh: MeshLike = None) -> tuple
     """The traceable agent and environment, and the whole iterations that cover `steps`."""
     agent, env = traceable(agent, env)
     agent.check(env.spec)  # here its floats are still concrete
+    if agent.staggers(env.spec) and (on_host(env) or env.spec.time_limit is None):
+        raise InputError(
+            "stagger=True needs a device environment whose spec has a time_limit. Leave it out."
+        )
     if replays_on_host(agent) and type(agent).update is not OffPolicy.update:
         raise InputError(
             "With replay='host' the loop calls `learn`, and never this agent's `update`."

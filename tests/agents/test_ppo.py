@@ -19,7 +19,7 @@ def test_values_bootstrap_from_the_last_observation_unless_terminated(
     terminates, truncates, values
 ):
     agent, env = small_ppo(), Chain(terminates=terminates, truncates=truncates)
-    run = jaxrl.train(agent, env, KEY, steps=STEPS)
+    run = jaxrl.train(agent, env, KEY, steps=3 * STEPS)
     np.testing.assert_allclose(agent.value(run.state.agent, np.arange(3)), values, atol=0.05)
     assert run.metrics["explained_variance"][-1] > 0.99
 

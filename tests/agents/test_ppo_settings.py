@@ -45,7 +45,7 @@ def test_each_other_setting_changes_the_program():
         {"loss": halved(jaxrl.ppo_loss)},
         {"estimator": halved(jaxrl.gae)},
     ]
-    assert_each_other_setting_matters(small_ppo, Team(), changes, but=["team_reward"])
+    assert_each_other_setting_matters(small_ppo, Team(), changes, but=["stagger", "team_reward"])
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ STEPS = 128 * 60
 AGENTS = {
     "mappo": small_ppo(critic="central"),
     "ippo": small_ppo(critic="local", shared_actors=True),
-    "maddpg-team": small_maddpg(critic="team"),
+    "maddpg-team": small_maddpg(critic="team", critic_hidden=(32, 32)),
     "maddpg-per-agent": small_maddpg(critic="per_agent"),
 }
 

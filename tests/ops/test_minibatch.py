@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxrl.ops.packing import packed
+from jaxrl.ops.packing import minibatches
 from jaxrl.ops.shuffling import permutations
 
 
@@ -35,7 +35,8 @@ def test_a_minibatch_draws_from_times_and_copies_as_a_true_shuffle_does():
         assert counts.var() == pytest.approx(expected, rel=0.1)
 
 
-def test_a_packed_gather_keeps_every_bit_and_dtype():
+@pytest.mark.parametrize("most", [0, 2**22], ids=["for each minibatch", "ahead"])
+def test_a_packed_gather_keeps_every_bit_and_dtype(most, monkeypatch):
     rng = np.random.default_rng(0)
     tree = {
         "floats": np.float32([np.nan, np.inf, -0.0, 1, 2, 3]),
@@ -44,5 +45,6 @@ def test_a_packed_gather_keeps_every_bit_and_dtype():
         "narrow": (rng.random((6, 3)) < 0.5, rng.integers(0, 256, 6, np.uint8), None),
     }
     rows = np.array([5, 0, 0, 2, 1])
-    taken = jax.jit(lambda tree: packed(tree)(jnp.asarray(rows)))(tree)
+    monkeypatch.setattr("jaxrl.ops.packing._MOST_AHEAD", most)
+    taken = jax.jit(lambda tree: minibatches(tree, jnp.array([rows[::-1], rows]))(1))(tree)
     chex.assert_trees_all_equal(taken, jax.tree.map(lambda x: x[rows], tree), strict=True)

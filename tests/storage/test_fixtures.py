@@ -1,12 +1,17 @@
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl.agents.off_policy import ActorCriticState
 from jaxrl.storage.files import FORMAT
+from jaxrl.training import stepping
+from jaxrl.training.resets import SMALL_STATE, ResetPool
 from tests.envs.host.marks import needs_registry
 from tests.experiments.runs import assert_same
 from tests.fixtures.cases import CASES, STOPPED, TOTAL, actions, spread
@@ -15,6 +20,36 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 FORMATS = [f"format-{n}" for n in range(1, FORMAT + 1)]
 # Since format 1, independent learners normalise their advantages apart.
 LEARN_DIFFERENTLY = {("format-1", "unequal")}
+
+
+@pytest.fixture
+def as_then(format, monkeypatch):
+    """Format 1's keys for large states' resets, and its statistics of each sampled batch.
+
+    Neither is stored, and with both a migrated run must repeat the old one's numbers.
+    """
+    if format != "format-1":
+        yield
+        return
+    jax.clear_caches()
+
+    def draw(env, key, shape, size, today=ResetPool.draw):
+        if size <= SMALL_STATE:
+            return today(env, key, shape, size)
+        keys = jax.vmap(lambda key: jax.random.split(key, shape[1]))(
+            jax.random.split(key, shape[0])
+        )
+        return ResetPool(jax.vmap(partial(stepping.reset, env))(keys), shape[0])
+
+    def prepare(state, batch, observe=ActorCriticState.observe):
+        state = observe(state, batch)
+        return state, state.critic.model.prepare(batch)
+
+    monkeypatch.setattr(ResetPool, "draw", draw)
+    monkeypatch.setattr(ActorCriticState, "observe", lambda state, batch: state)
+    monkeypatch.setattr(ActorCriticState, "prepare", prepare)
+    yield
+    jax.clear_caches()
 
 
 def expected(format, name):
@@ -37,7 +72,7 @@ class TestEachCase:
         jaxrl.save_policy(tmp_path, policy)
         assert_same(jaxrl.load_policy(tmp_path, torso=agent.actor_torso), policy)
 
-    def test_its_run_finishes_as_it_would_have(self, format, name, tmp_path):
+    def test_its_run_finishes_as_it_would_have(self, format, name, tmp_path, as_then):
         (agent, make), then = CASES[name], expected(format, name)
         folder, env = shutil.copytree(FIXTURES / format / "cases" / name, tmp_path / name), make()
         assert_acts(jaxrl.load_run(folder, agent=agent, env=env).policy, env, then["stopped"])

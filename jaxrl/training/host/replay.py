@@ -29,7 +29,9 @@ def learn(
         replay = ReplayBuffer.create(spec, agent.slots, agent.num_envs, on_host=True)
     replay, earned = agent.updates_due(replay.add(jax.device_get(rollout)))
     rows, keys, progress, gamma, settings = _draw(agent, state, replay.filled, spec)
-    learnt, rows, due, gamma = state.agent, np.asarray(rows), int(earned), np.float32(gamma)
+    rows, due, gamma = np.asarray(rows), int(earned), np.float32(gamma)
+    newest = replay.take(replay.newest(agent.rollout_steps), rollout, agent.n_step, gamma)
+    learnt = _observe(state.agent, newest)
     replay = replay.replace(credit=jax.device_get(replay.credit))
 
     # As many batches a call as fit the transfer, and the same number in every call.
@@ -50,6 +52,7 @@ def learn(
 
 
 _finish = jax.jit(iteration.finish)
+_observe = jax.jit(lambda state, batch: state.observe(batch))
 
 
 @partial(jax.jit, static_argnames="spec")

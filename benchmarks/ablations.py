@@ -47,13 +47,14 @@ PLAIN: dict[str, dict[str, Any]] = {
     "Parameters as one vector": {
         "agents.on_policy.scan_steps": rows.scan,
         "agents.off_policy.scan_steps": rows.scan,
-        "agents.learner._as_vectors": lambda fn, first, second: fn(first, second),
+        "agents.learner.map_whole": lambda fn, first, second: fn(first, second),
     },
     "Few choices spelt out": {
         "ops.distributions._fold": lambda op, x: op.reduce(x, 0),
         "ops.distributions._first_best": lambda x: x.argmax(0),
     },
     "Sets sorted by rank": {"models.sets._nearest_first": plain_sort},
+    "Nothing, for the noise": {},
 }
 PPO_ONLY = "One gather for minibatches", "Shuffling without a sort", "Few choices spelt out"
 # name: the agent, the environment, the iterations, and the tricks that it does not use

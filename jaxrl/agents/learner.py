@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
-from jax.flatten_util import ravel_pytree
 
 from jaxrl.core.config import Schedule
 from jaxrl.core.errors import InputError
@@ -18,6 +17,7 @@ from jaxrl.core.types import Metrics, Params, Scalar
 from jaxrl.models.model import Model
 from jaxrl.models.network import BATCH_STATS, updated_statistics
 from jaxrl.ops.moments import RootMeanSquare, masked_mean, safe_sqrt
+from jaxrl.ops.packing import map_whole
 from jaxrl.ops.parallel import pmean, shard_axis
 
 type MakeOptimizer = Callable[[Scalar], optax.GradientTransformation]
@@ -88,7 +88,7 @@ class Learner[M](struct.PyTreeNode):
     def update_target(self, tau: Scalar) -> Self:
         """Move the target: `target = tau * params + (1 - tau) * target`."""
         move = partial(optax.incremental_update, step_size=tau)
-        return self.replace(target_params=_as_vectors(move, self.params, _params(self.target)))
+        return self.replace(target_params=map_whole(move, self.params, _params(self.target)))
 
     def map_params(self, fn: Callable[[Any], object]) -> Self:
         """This learner with `fn` of its parameters, and of any target's."""
@@ -161,12 +161,6 @@ def step_together(
     return stepped, {"loss": loss} | metrics
 
 
-def _as_vectors(fn: Callable[..., Any], first: Params, second: Params) -> Params:
-    """An elementwise function of two like trees, computed on each as one vector."""
-    vector, unravel = ravel_pytree(first)
-    return unravel(fn(vector, ravel_pytree(second)[0]))
-
-
 def gradient_steps(state: object) -> jax.Array:
     """The count of the first `Learner` in an agent's state."""
     if not (learners := find(Learner, state)):
@@ -215,7 +209,7 @@ def _step(
             clipped, learner.opt_state, weights, **search
         )
         moved = {n: updated_statistics(x, change[n]) for n, x in statistics.items()}
-        new = _join(_as_vectors(optax.apply_updates, weights, updates), moved)
+        new = _join(map_whole(optax.apply_updates, weights, updates), moved)
         model = _with_params(learner.model, new)
         stepped[name] = learner.replace(model=model, opt_state=opt_state, count=learner.count + 1)
         metrics[f"{name and f'{name}_'}grad_norm"] = norm

@@ -1,23 +1,30 @@
 """A loop of gradient steps, in as few kernels as XLA will make of it."""
 
 from collections.abc import Callable
+from functools import partial
 
+import jax
 from jax.flatten_util import ravel_pytree
 
 from jaxrl.agents.learner import Learner
 from jaxrl.core.records import find, map_nodes
 from jaxrl.core.types import Metrics
 from jaxrl.ops import rows
+from jaxrl.ops.platforms import per_platform
 
 
 def scan_steps[State, X](
     step: Callable[[State, X], tuple[State, Metrics]], state: State, xs: X
 ) -> tuple[State, Metrics]:
-    """`lax.scan` of gradient steps.
+    """`lax.scan` of gradient steps."""
+    step = jax.jit(step)  # traced once for both
+    return per_platform(state, xs, cpu=partial(rows.scan, step), accelerator=partial(_flat, step))
 
-    Each array that a step changes takes a kernel. So between steps, a `Learner`'s parameters are
-    one vector.
-    """
+
+def _flat[State, X](
+    step: Callable[[State, X], tuple[State, Metrics]], state: State, xs: X
+) -> tuple[State, Metrics]:
+    """Each array that a step changes takes a kernel, so a `Learner`'s parameters are one vector."""
     learners = find(Learner, state)
 
     def flatten(state: State) -> State:

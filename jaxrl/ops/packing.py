@@ -1,4 +1,4 @@
-"""Gathering rows of many arrays at once."""
+"""Treating many arrays as one, for fewer kernels."""
 
 import math
 from collections.abc import Callable
@@ -7,11 +7,26 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
+from jax.flatten_util import ravel_pytree
 
 from jaxrl.ops.minibatch import take
 from jaxrl.ops.platforms import per_platform
 
 _PACKED_WIDTH, _MOST_AHEAD = 64, 2**22
+
+
+def map_whole[Tree](fn: Callable[[Any, Any], Any], first: Tree, second: Tree) -> Tree:
+    """An elementwise function of two like trees, which an accelerator takes as two vectors."""
+
+    def flat(first: Tree, second: Tree) -> Tree:
+        vector, unravel = ravel_pytree(first)
+        return unravel(fn(vector, ravel_pytree(second)[0]).astype(vector.dtype))
+
+    def each(first: Tree, second: Tree) -> Tree:
+        return optax.tree.cast_like(fn(first, second), first)
+
+    return per_platform(first, second, cpu=each, accelerator=flat)
 
 
 def minibatches[Tree](tree: Tree, order: jax.Array) -> Callable[[jax.Array], Tree]:

@@ -43,8 +43,26 @@ def small_sac(**changes):
     return _small(jaxrl.SAC, sizes | {"tau": 0.1, "alpha_lr": 0.01} | changes)
 
 
+def small_td3(**changes):
+    """TD3 at the sizes of `small_maddpg`."""
+    sizes = {"batch_size": 64, "update_every": 8, "buffer_size": 2048, "warmup_steps": 256}
+    return _small(jaxrl.TD3, sizes | {"tau": 0.2, "actor_lr": 4e-3, "action_noise": 0.2} | changes)
+
+
+def small_q(kind, **changes):
+    """DQN or PQN, with 128 steps in an iteration."""
+    own = {"num_envs": 16, "rollout_steps": 8, "gamma": 0.9, "lr": 1e-2, "hidden": (16,)}
+    if kind is jaxrl.DQN:
+        own |= {"batch_size": 64, "buffer_size": 2048, "warmup_steps": 256, "tau": 0.1}
+    else:
+        own |= {"epochs": 2, "minibatches": 2}
+    return kind(**own | changes)
+
+
 def weights_of(state):
-    """An actor-critic's parameters, by role."""
+    """An agent's parameters, by role."""
+    if hasattr(state, "q"):
+        return {"q": state.q.params}
     return {"actor": state.actor.params, "critic": state.critic.params}
 
 

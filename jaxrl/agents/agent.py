@@ -112,6 +112,10 @@ class Agent[State](Config):
         """The randomness of `act`. Unless `act` is overridden, a rollout's is drawn at once."""
         return self.exploration(state).noise(key, batch)
 
+    def correlated(self, state: State, noise: Nested) -> tuple[State, Nested]:
+        """One step's `noise`, made to follow on the last. By default it is left white."""
+        return state, noise
+
     def act_with_noise(self, state: State, obs: Obs, noise: Nested) -> tuple[State, jax.Array, Any]:
         """`act`, given `noise` in place of a key."""
         policy = self.exploration(state)

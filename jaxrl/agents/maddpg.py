@@ -11,11 +11,9 @@ from jaxrl.core.records import Transition
 from jaxrl.core.spec import EnvSpec
 from jaxrl.core.types import Metrics, Scalar
 from jaxrl.models.critics import QFunction
-from jaxrl.models.heads import CategoricalHead, DeterministicHead, EpsilonGreedyHead
+from jaxrl.models.heads import SATURATED, CategoricalHead, DeterministicHead, EpsilonGreedyHead
 from jaxrl.models.policy import Policy
 from jaxrl.ops.distributions import Categorical, Distribution
-
-SATURATED = 2.65  # where tanh passes 0.99
 
 
 class MADDPG(OffPolicy[ActorCriticState], ActorCritic[ActorCriticState]):
@@ -49,6 +47,7 @@ class MADDPG(OffPolicy[ActorCriticState], ActorCritic[ActorCriticState]):
             Learner.create(actor, optimizers["actor"], target=True),
             Learner.create(critic, optimizers["critic"], target=True),
             replay=self.new_replay(spec),
+            noise=self.new_noise(key, spec),
         )
 
     def policy(self, state: ActorCriticState) -> Policy:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 from functools import partial
+from operator import itemgetter
 from typing import Any, Self
 
 import jax
@@ -18,13 +19,14 @@ from jaxrl.agents.steps import scan_steps
 from jaxrl.core.checks import as_array, check_range
 from jaxrl.core.config import choice, count, number, ratio
 from jaxrl.core.errors import InputError
-from jaxrl.core.records import Batch, Obs, Observation, Transition, as_observation
+from jaxrl.core.records import Batch, Obs, Observation, PerEnv, Transition, as_observation
 from jaxrl.core.spaces import map_space
 from jaxrl.core.spec import EnvSpec
 from jaxrl.core.types import Metrics, Nested, Scalar
 from jaxrl.models.critics import QFunction
 from jaxrl.models.heads import masked_choices
 from jaxrl.models.policy import Policy
+from jaxrl.ops.minibatch import split_leading
 from jaxrl.ops.parallel import psum
 from jaxrl.ops.replay import ReplayBuffer
 from jaxrl.ops.rows import reduce
@@ -45,6 +47,7 @@ class ActorCriticState(OffPolicyState):
 
     actor: Learner[Policy]
     critic: Learner[QFunction]
+    noise: PerEnv | None = struct.field(default=None, kw_only=True)
 
     def observe(self, batch: Batch) -> Self:
         critic = self.critic.replace(model=self.critic.model.observe(batch))
@@ -105,6 +108,11 @@ class OffPolicy[State: OffPolicyState](Agent[State]):
         raise NotImplementedError
 
     @property
+    def period(self) -> int:
+        """After how many gradient steps `learn` repeats itself; see `Batch.phase`."""
+        return 1
+
+    @property
     def slots(self) -> int:
         """The steps of each environment that the replay holds."""
         return -(-self.buffer_size // (self.num_envs * self.rollout_steps)) * self.rollout_steps
@@ -132,7 +140,10 @@ class OffPolicy[State: OffPolicyState](Agent[State]):
 
     def act_with_noise(self, state: State, obs: Obs, noise: Any) -> tuple[State, jax.Array, Any]:
         (noise, sample), policy = noise, self.policy(state)
-        state, action, extras = super().act_with_noise(state, obs, noise)
+        state, related = self.correlated(state, noise)
+        state, action, extras = super().act_with_noise(state, obs, related)
+        if related is not noise:  # the warm-up's too, made uniform
+            sample = lax.erf(related / math.sqrt(2))
         if not policy.spec.continuous:
             sample = masked_choices(sample, policy.spec, as_observation(obs).mask).mode()
         return state, jnp.where(gradient_steps(state) > 0, action, policy.to_action(sample)), extras
@@ -187,22 +198,35 @@ class OffPolicy[State: OffPolicyState](Agent[State]):
     ) -> tuple[State, Metrics]:
         """`learn` from what `fetch` makes of the first `due` sources; the metrics' means, or 0."""
 
-        @jax.jit
-        def learn(state: State, source: Source, key: jax.Array) -> tuple[State, Metrics]:
-            return self.learn(state, fetch(source).replace(counted=True), key, progress)
+        # Whole periods are spelt out: a branch on the count would make a GPU wait for the host.
+        whole = len(keys) % self.period == 0 and self._updates % self.period == 0
+        group = self.period if whole else 1
+
+        @partial(jax.jit, static_argnames="phase")
+        def learn(
+            state: State, source: Source, key: jax.Array, phase: int
+        ) -> tuple[State, Metrics]:
+            batch = fetch(source).replace(counted=True, phase=phase if whole else None)
+            return self.learn(state, batch, key, progress)
 
         def step(state: State, drawn: tuple[jax.Array, Source, jax.Array]) -> tuple[State, Metrics]:
-            index, source, key = drawn
-            if self._updates.denominator == 1:  # then all are due, or none
-                return learn(state, source, key)
-            return _only_if(index < due, lambda state: learn(state, source, key), state)
+            rows = []
+            for phase in range(group):
+                index, source, key = jax.tree.map(itemgetter(phase), drawn)
+                wanted = self._updates.denominator == 1 or index < due  # all are due, or none
+                state, metrics = only_if(
+                    wanted, partial(learn, source=source, key=key, phase=phase), state
+                )
+                rows.append(metrics)
+            return state, jax.tree.map(lambda *x: sum(x[1:], x[0]), *rows)
 
         def all_steps(state: State) -> tuple[State, Metrics]:
-            state, rows = scan_steps(step, state, (jnp.arange(len(keys)), sources, keys))
+            drawn = split_leading((jnp.arange(len(keys)), sources, keys), (-1, group))
+            state, rows = scan_steps(step, state, drawn)
             updates = jnp.clip(due, 1, len(keys)).astype(jnp.float32)
             return state, reduce(rows, lambda x: x.sum(0) / updates) | {"updates": updates}
 
-        return _only_if(due > 0, all_steps, state)
+        return only_if(due > 0, all_steps, state)
 
     def as_batch(self, state: State, steps: Transition) -> Batch:
         """`[batch, ...]` steps from anyone's replay, checked, as a `Batch`.
@@ -250,9 +274,11 @@ class OffPolicy[State: OffPolicyState](Agent[State]):
         return Batch.of(steps, gamma)
 
 
-def _only_if[State](
-    wanted: jax.Array, step: Callable[[State], tuple[State, Metrics]], state: State
+def only_if[State](
+    wanted: bool | jax.Array, step: Callable[[State], tuple[State, Metrics]], state: State
 ) -> tuple[State, Metrics]:
     """`step(state)` if `wanted`, and otherwise `state` with metrics of 0."""
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, state)[1])
-    return lax.cond(wanted, step, lambda same: (same, zeros), state)
+    if wanted is True:
+        return step(state)
+    skipped = state, jax.tree.map(jnp.zeros_like, jax.eval_shape(step, state)[1])
+    return skipped if wanted is False else lax.cond(wanted, lambda: step(state), lambda: skipped)

@@ -121,12 +121,13 @@ class PPO(OnPolicy, ActorCritic[OnPolicyState]):
         else:
             critic = self.new_value_function(critic_key, spec, self.critic == "central")
         optimizers = self.optimizers()
-        return OnPolicyState.create(
+        state = OnPolicyState.create(
             Learner.create(actor, optimizers["actor"]),
             Learner.create(critic, optimizers["critic"]),
             self.num_envs,
             self.normalize_rewards,
         )
+        return state.replace(noise=self.new_noise(key, spec))
 
     def update(
         self, state: OnPolicyState, rollout: Transition, key: jax.Array, progress: Scalar

@@ -56,7 +56,7 @@ class SAC(OffPolicy[SACState], ActorCritic[SACState]):
     def check(self, spec: EnvSpec) -> None:
         """Refuse discrete actions, and settings that cannot apply."""
         if not spec.continuous:
-            raise InputError(f"SAC needs a Box of actions; got {spec.action}. Use PPO or MADDPG.")
+            raise InputError(f"SAC needs a Box of actions; got {spec.action}. Use DQN or PPO.")
         super().check(spec)
 
     def init(self, key: jax.Array, spec: EnvSpec) -> SACState:
@@ -71,6 +71,7 @@ class SAC(OffPolicy[SACState], ActorCritic[SACState]):
             Learner.create(critics, optimizers["critic"], target=True),
             Learner.create(log_alpha, Optimizer(self.alpha_lr)),
             replay=self.new_replay(spec),
+            noise=self.new_noise(key, spec),
         )
 
     def policy(self, state: SACState) -> Policy:

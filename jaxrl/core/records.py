@@ -67,11 +67,14 @@ class Batch(Transition):
             in `reward`, or 0 after a termination.
         alive: Which agents were present, or None if all were.
         counted: Whether the steps are in the agent's running statistics already.
+        phase: The count of gradient steps so far modulo `OffPolicy.period`, if it is known before
+            the program runs.
     """
 
     discount: Any = None
     alive: Any = None
     counted: bool = struct.field(pytree_node=False, default=False)
+    phase: int | None = struct.field(pytree_node=False, default=None)
 
     @classmethod
     def of(cls, steps: Transition, gamma: Array) -> Self:

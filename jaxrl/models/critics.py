@@ -13,7 +13,7 @@ from jaxrl.models.model import Model
 from jaxrl.models.torsos import flatten
 from jaxrl.ops.cooperation import filled_in, pooled
 from jaxrl.ops.moments import RootMeanSquare, masked_mean
-from jaxrl.ops.reward_scale import ValueScale
+from jaxrl.ops.reward_scale import RewardScale, ValueScale
 
 
 class Critic(Model):
@@ -128,12 +128,10 @@ class QFunction(Critic):
         self, q: jax.Array, target: jax.Array, batch: Batch
     ) -> dict[str, jax.Array | RootMeanSquare]:
         """What to log of `q` and its `target` for each sample, in the rewards' own units."""
-        q, target = self.to_value(q), self.to_value(jnp.broadcast_to(target, q.shape))
         reward = batch.reward
         if self.scale:
             reward = self.to_value(reward) - batch.discount * self.to_value(0 * reward)
-        squared = {"td_error_rms": RootMeanSquare(target - q), "reward_rms": RootMeanSquare(reward)}
-        return {"q_mean": q, "target_mean": target, "td_error_mean": target - q, **squared}
+        return td_statistics(q, jnp.broadcast_to(target, q.shape), reward, self.scale)
 
     def used(self, obs: Obs) -> jax.Array | None:
         """Which entries of the actions are neither padding nor an absent agent's; None if all."""
@@ -166,6 +164,15 @@ class QFunction(Critic):
         each = actions.ndim == 4  # [batch, critic, agent, size]
         joint = actions.reshape(*actions.shape[:2], -1) if each else for_each(flatten(actions))
         return {"action": joint, "observation": jax.tree.map(for_each, encoded)}
+
+
+def td_statistics(
+    q: jax.Array, target: jax.Array, reward: jax.Array, scale: ValueScale | RewardScale | None
+) -> dict[str, jax.Array | RootMeanSquare]:
+    """What to log for each sample. `q` and its `target` are in `scale`, and `reward` is raw."""
+    q, target = (scale.to_value(x) if scale else x for x in (q, target))
+    squared = {"td_error_rms": RootMeanSquare(target - q), "reward_rms": RootMeanSquare(reward)}
+    return {"q_mean": q, "target_mean": target, "td_error_mean": target - q, **squared}
 
 
 def smaller(twins: jax.Array) -> jax.Array:

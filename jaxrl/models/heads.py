@@ -22,6 +22,8 @@ from jaxrl.ops.distributions import (
     TanhGaussian,
 )
 
+SATURATED = 2.65  # where tanh passes 0.99
+
 
 class Head(struct.PyTreeNode):
     """Base of heads. A subclass writes `__call__`, and `size` if it needs more outputs."""
@@ -77,6 +79,20 @@ class EpsilonGreedyHead(CategoricalHead):
         return super().noise(key, (*shape[:-1], shape[-1] + 1))
 
 
+class DuelingHead(EpsilonGreedyHead):
+    """The outputs are advantages A and then V, for Q = V + A - mean(A) (Wang et al., 2016)."""
+
+    def size(self, spec: EnvSpec) -> int:
+        return super().size(spec) + 1
+
+    def __call__(
+        self, outputs: jax.Array, params: Params, spec: EnvSpec, mask: Array | None
+    ) -> Distribution:
+        advantages, value = outputs[..., :-1], outputs[..., -1:]
+        centred = advantages - advantages.mean(-1, keepdims=True)
+        return super().__call__(value + centred, params, spec, mask)
+
+
 class _NormalHead(Head):
     def size(self, spec: EnvSpec) -> int:
         if not spec.continuous:
@@ -130,7 +146,14 @@ class TanhGaussianHead(_NormalHead):
         return TanhGaussian(Gaussian(mean, jnp.clip(log_std, -10, 2), spec.action_used))
 
 
-HEADS = (CategoricalHead, EpsilonGreedyHead, GaussianHead, DeterministicHead, TanhGaussianHead)
+HEADS = (
+    CategoricalHead,
+    EpsilonGreedyHead,
+    DuelingHead,
+    GaussianHead,
+    DeterministicHead,
+    TanhGaussianHead,
+)
 
 
 def masked_choices(logits: jax.Array, spec: EnvSpec, mask: Array | None) -> Categorical:

@@ -1,5 +1,6 @@
 """A network with its parameters and its encoder."""
 
+import dataclasses
 from typing import Any, Self
 
 import jax
@@ -49,6 +50,11 @@ class Model(struct.PyTreeNode):
     def update_statistics(self, obs: Obs) -> Self:
         """This model with a batch of observations in its encoder's running statistics."""
         return self.replace(encoder=self.encoder.update(obs))
+
+    def member(self, index: int) -> Self:
+        """One member of an ensemble, by itself."""
+        params = jax.tree.map(lambda x: x[index], self.params)
+        return self.replace(params=params, network=dataclasses.replace(self.network, ensemble=0))
 
     def example(self) -> Nested:
         """One input of the network, as a batch."""

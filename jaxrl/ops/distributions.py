@@ -129,6 +129,15 @@ class EpsilonGreedy(Distribution):
     def mode(self) -> jax.Array:
         return self.choices.mode()
 
+    def value(self, chosen: jax.Array) -> jax.Array:
+        """The value of one-hot actions, summed over a MultiDiscrete's entries; 0 if forbidden."""
+        values = self.choices.logits
+        return jnp.where((chosen > 0) & (values > MASKED), values, 0).sum(-1)
+
+    def best(self) -> jax.Array:
+        """The greedy actions, one-hot."""
+        return self.choices.one_hot(self.mode())
+
     def from_noise(self, noise: jax.Array) -> jax.Array:
         """A sample, given standard Gumbel noise for each choice and for one more."""
         gumbel, chance = noise[..., :-1], jnp.exp(-jnp.exp(-noise[..., -1:]))

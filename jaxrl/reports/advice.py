@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from jaxrl.core.static import Static
 
 _LOWEST = {"epochs": 1}  # and 0 for the rest
-_HIGHEST = {"action_noise": 1}  # where actions are already all noise
+_HIGHEST = {"action_noise": 1, "exploration_fraction": 1}  # where actions are already all noise
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,16 +28,22 @@ class Settings:
         """Whether a setting is known to be one of `choices`."""
         return (self.values or {}).get(name) in choices
 
+    def _own(self, name: str) -> str:
+        """An agent with a single network has one `lr` for an actor's and a critic's."""
+        return "lr" if name.endswith("_lr") and not self._has(name) else name
+
     def _has(self, name: str) -> bool:
         return self.values is None or name in self.values
 
     def increase(self, name: str) -> str | None:
         """Raise a number."""
+        name = self._own(name)
         room = self._has(name) and (self.number(name) or 0) < _HIGHEST.get(name, math.inf)
         return f"raise {name}" if room else None
 
     def decrease(self, name: str) -> str | None:
         """Lower a number."""
+        name = self._own(name)
         room = self._has(name) and self.number(name) != _LOWEST.get(name, 0)
         return f"lower {name}" if room else None
 

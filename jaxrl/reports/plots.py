@@ -179,7 +179,7 @@ def _band(members: list[Member], name: str) -> tuple[np.ndarray, np.ndarray]:
     seeds = np.full((len(members), len(steps)), np.nan)
     for row, member in zip(seeds, members, strict=True):
         metrics, column = member.metrics, member.metrics[name]
-        if "q_mean" in metrics and name in TITLES:  # MADDPG logs zeros while it fills its replay
+        if "q_mean" in metrics and name in TITLES:  # zeros are logged while a replay fills
             column = np.where(metrics.get("updates", 1) > 0, column, np.nan)
         weights = metrics.get("episodes") if name.startswith("episode_") else None
         x, y = binned(metrics["steps"], _POINTS), binned(column, _POINTS, weights)

@@ -121,7 +121,11 @@ def _advice(stall: Stall, metrics: Mapping[str, np.ndarray], settings: Settings)
     if not stall.starved:
         rate = "raise actor_lr" if settings.number("actor_lr") == 0 else "try other learning rates"
         return f"Unless no policy can do better, {rate} or train for longer.{horizon}"
-    noises = ["action_noise", "warmup_steps"] if "q_mean" in metrics else ["entropy_coef"]
+    noises = (
+        ["action_noise", "exploration_fraction", "warmup_steps"]
+        if "q_mean" in metrics
+        else ["entropy_coef"]
+    )
     remedies = either(*map(settings.increase, noises), "shape the reward to lead there")
     return (
         "Unless no policy can do better, exploration is too weak to find what pays: "

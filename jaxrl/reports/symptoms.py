@@ -87,7 +87,7 @@ def _td_errors(
             "unstable_td_error",
             f"The TD errors' RMS swung {swings} times between under {ratios[low].max():.3g} and "
             f"over 5 times the rewards', and reached {ratios.max():.3g} times.",
-            "The critic keeps losing what it learnt: lower both learning rates, or collect larger "
+            "The critic keeps losing what it learnt: lower the learning rates, or collect larger "
             "batches.",
         )
 

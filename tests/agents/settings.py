@@ -31,6 +31,8 @@ def assert_each_number_matters(agent, env, steps):
     """Halve each float setting in turn, in one `vmap`, and see that the weights change."""
     kinds = {name: field.metadata["kind"] for name, field in agent.__dataclass_fields__.items()}
     names = [name for name, kind in kinds.items() if kind == "number"]
+    if getattr(agent, "noise_correlation", 0) is None:  # see test_correlated_noise.py
+        names.remove("noise_correlation")
     agents = [agent, *(agent.replace(**{name: getattr(agent, name) / 2}) for name in names), agent]
 
     def weights(agent):

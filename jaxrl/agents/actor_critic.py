@@ -13,7 +13,7 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.records import PerEnv
 from jaxrl.core.spaces import Space
 from jaxrl.core.spec import EnvSpec
-from jaxrl.core.types import Metrics, Nested, Scalar
+from jaxrl.core.types import Metrics, Scalar
 from jaxrl.models.critics import QFunction, ValueFunction
 from jaxrl.models.encoding import Encoder
 from jaxrl.models.heads import Head
@@ -108,7 +108,7 @@ class ActorCritic[State](Networks[State]):
         shape = (self.num_envs, *spec.team_shape, spec.action_size)
         return PerEnv(jax.random.normal(jax.random.fold_in(key, 2), shape, jnp.float32))
 
-    def correlated(self, state: State, noise: Nested) -> tuple[State, Nested]:
+    def correlated(self, state: State, noise: jax.Array) -> tuple[State, jax.Array]:
         """An autoregressive process, `z = rho * z + sqrt(1 - rho^2) * noise`, of variance 1."""
         if (rho := self.noise_correlation) is None:
             return state, noise

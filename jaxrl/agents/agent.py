@@ -112,7 +112,7 @@ class Agent[State](Config):
         """The randomness of `act`. Unless `act` is overridden, a rollout's is drawn at once."""
         return self.exploration(state).noise(key, batch)
 
-    def correlated(self, state: State, noise: Nested) -> tuple[State, Nested]:
+    def correlated(self, state: State, noise: jax.Array) -> tuple[State, jax.Array]:
         """One step's `noise`, made to follow on the last. By default it is left white."""
         return state, noise
 

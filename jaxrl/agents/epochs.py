@@ -89,7 +89,8 @@ class Epochs[State: RecurrentState](Agent[State]):
 
     def act_with_noise(self, state: State, obs: Obs, noise: Nested) -> tuple[State, jax.Array, Any]:
         """`act`. Its extras are the "sample", the actor's "outputs", and any "carry" before."""
-        (state, noise), policy, extras = self.correlated(state, noise), self.exploration(state), {}
+        state, noise = self.correlated(state, noise)  # type: ignore[arg-type]
+        policy, extras = self.exploration(state), {}
         before, _, reset = state.carries.value if state.carries else Carries(None, None, None)
         outputs, _, after = policy.forward(obs, None if before is None else Carry(before, reset))
         sample = policy.from_outputs(outputs, as_observation(obs).mask).from_noise(noise)

@@ -82,7 +82,7 @@ class PQN(Epochs[PQNState], ValueBased[PQNState]):
             The next state, and metrics.
         """
         shape, settings = rollout.reward.shape[:2], self.logged(state, progress)
-        self.check_minibatches(*shape, bool(state.carries))
+        self.check_minibatches(shape[0], shape[1], bool(state.carries))
         rollout = state.mixer.pool(rollout)
         scale = state.reward_scale and state.reward_scale.update(rollout, self.gamma)
         reward = scale.normalize(rollout, self.gamma) if scale else rollout.reward

@@ -46,6 +46,10 @@ def plain(env: str, published: str = "", **more: Any) -> Task:
     return Task(f"default-{env}", env, "ppo", env, 500_000, published, **more)
 
 
+def usual(agent: str, env: str, steps: int, published: str = "", **more: Any) -> Task:
+    return Task(f"{agent}-{env}", f"{agent.upper()}, {env}", agent, env, steps, published, **more)
+
+
 def spread(name: str, title: str, steps: int = 500_000, published: str = "", **more: Any) -> Task:
     more = {"options": CONTINUOUS, "scored_on": MPE} | more
     return Task(name, title, "maddpg", "simple_spread", steps, published, **more)
@@ -89,6 +93,7 @@ SECTIONS: dict[str, tuple[str, list[Task]]] = {
             Task("cartpole", "CartPole-v1", "ppo", "CartPole-v1", 10**5, "500 (RL Zoo)", SHORT),
             tuned("pendulum", "ppo", "Pendulum-v1", "-172 (RL Zoo)", episodes=2000),
             tuned("acrobot", "ppo", "Acrobot-v1", "-73.5 (RL Zoo)", episodes=2000),
+            tuned("car", "ppo", "gymnasium:MountainCarContinuous-v0", "88 (RL Zoo)", episodes=100),
             *(
                 tuned(name.lower(), "ppo", f"{name}-MinAtar", published, episodes=100)
                 for name, published in MINATAR.items()
@@ -153,17 +158,17 @@ SECTIONS: dict[str, tuple[str, list[Task]]] = {
             Task("ddpg-acrobot", "MADDPG, Acrobot-v1", "maddpg", "Acrobot-v1", 200_000),
         ],
     ),
-    "SAC with its defaults": (
-        "`SAC()` as it comes. The defaults were chosen on Pendulum.",
+    "SAC, TD3, DQN and PQN with their defaults": (
+        "Each as it comes. SAC's defaults were chosen on Pendulum, and the others' were not tuned.",
         [
-            Task(
-                "sac", "Pendulum-v1", "sac", "Pendulum-v1", 30_000, "-157 (RL Zoo)", episodes=2000
-            ),
-            Task(
-                *("sac-spread", "simple_spread", "sac", "simple_spread", 50_000),
-                options=CONTINUOUS,
-                scored_on=MPE,
-            ),
+            usual("sac", "Pendulum-v1", 20_000, "-157 (RL Zoo)", episodes=2000),
+            usual("td3", "Pendulum-v1", 20_000, "-152 (RL Zoo)", episodes=2000),
+            usual("sac", "simple_spread", 50_000, options=CONTINUOUS, scored_on=MPE),
+            usual("dqn", "CartPole-v1", 200_000, "500 (RL Zoo)"),
+            usual("dqn", "Acrobot-v1", 200_000, "-77 (RL Zoo)"),
+            usual("dqn", "MountainCar-v0", 200_000, "-101 (RL Zoo)"),
+            usual("pqn", "CartPole-v1", 500_000, "500 at best"),
+            usual("pqn", "Acrobot-v1", 500_000),
         ],
     ),
     "Wide batches": (

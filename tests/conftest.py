@@ -13,8 +13,13 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share
 
 # Compiling is most of the tests' time, and jaxlib 0.11's older emitters take a third as long.
 # Run with XLA_FLAGS= to test the code that users get.
-_QUICK = "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
-os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0 {_QUICK}")
+_QUICK = [
+    "--xla_backend_optimization_level=0",
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
+    "--xla_cpu_parallel_codegen_split_count=1",
+    "--xla_llvm_disable_expensive_passes=true",
+]
+os.environ.setdefault("XLA_FLAGS", " ".join(_QUICK))
 
 
 def pytest_configure():

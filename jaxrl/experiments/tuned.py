@@ -33,6 +33,7 @@ _ACROBOT = {
     **{"num_envs": 32, "rollout_steps": 64, "minibatches": 4},
     **{"lam": 0.85, "actor_lr": 8e-3, "critic_lr": 4e-3, "entropy_coef": 0.003},
 }
+_CAR = {"noise_correlation": 0.9, "initial_std": 1.0}
 _MUJOCO = {"epochs": 10, "actor_lr": 5e-4, "critic_lr": 1e-3, "critic_hidden": (128, 128)}
 _MINATAR = {
     **{"epochs": 3, "activation": "relu", "layer_norm": True, "conv_channels": 0},
@@ -48,6 +49,10 @@ _TUNED: dict[str, dict[str, Tuned]] = {
     "ppo": {
         "Pendulum-v1": Tuned(_PENDULUM, {}, 100_000),
         "Acrobot-v1": Tuned(_ACROBOT, {}, 1_000_000),
+        **{
+            f"{prefix}MountainCarContinuous-v0": Tuned(_CAR, {}, 300_000)
+            for prefix in ("", "gymnasium:")
+        },
         "Breakout-MinAtar": Tuned(_BREAKOUT, {}, 10_000_000),
         "SpaceInvaders-MinAtar": Tuned(_INVADERS, {}, 10_000_000),
         **{

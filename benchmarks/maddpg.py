@@ -1,7 +1,9 @@
 """MADDPG's updates beside AgileRL's, replay sampling included, at simple_spread's sizes.
 
 Three agents each have an actor and a critic of 64-64 ReLU, and a batch is 256. Our team critic,
-which AgileRL lacks, is timed too. AgileRL needs PyTorch; see --torch-python.
+which AgileRL lacks, is timed too. AgileRL needs PyTorch; see --torch-python. A Python other
+than ours also needs lazy-loader, matplotlib, orjson, pandas, platformdirs, protobuf, psutil,
+pygame-ce, PyYAML, requests, rich and SciPy.
 """
 
 import os

@@ -2,7 +2,11 @@
 
 from collections.abc import Callable
 
+import jax
 from jax import lax
+
+# Within `only_cpu(True)`, the other form is not even traced. `jit` keeps such programs apart.
+only_cpu = jax.make_user_context(False)
 
 
 def per_platform[Result](
@@ -12,4 +16,6 @@ def per_platform[Result](
 
     A CPU pays for each pass over memory, and an accelerator for each kernel that it launches.
     """
+    if only_cpu.value:
+        return cpu(*args)
     return lax.platform_dependent(*args, cpu=cpu, default=accelerator)

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from jaxrl.core.checks import is_traced
+from jaxrl.ops.platforms import only_cpu
 
 _LEVEL = "xla_backend_optimization_level"
 
@@ -21,9 +22,10 @@ def jit[**P, R](fn: Callable[P, R], **how: Any) -> Callable[P, R]:
 
     @functools.wraps(fn)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        free = jax.default_backend() == "cpu" and _LEVEL not in os.environ.get("XLA_FLAGS", "")
         # Under jit any result is traced, even if no argument is.
-        outermost = free and not is_traced((args, kwargs, jax.device_put(0)))
-        return (quick if outermost else plain)(*args, **kwargs)
+        if jax.default_backend() != "cpu" or is_traced((args, kwargs, jax.device_put(0))):
+            return plain(*args, **kwargs)
+        with only_cpu(True):
+            return (plain if _LEVEL in os.environ.get("XLA_FLAGS", "") else quick)(*args, **kwargs)
 
     return call

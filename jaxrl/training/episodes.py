@@ -30,7 +30,7 @@ class Episodes(struct.PyTreeNode):
     @classmethod
     def start(cls, envs: int, stagger: int | None = None) -> Self:
         """No steps yet. First episodes are cut at even intervals below `stagger` steps."""
-        cuts = jnp.int32(np.arange(envs) * stagger // envs) if stagger else None
+        cuts = jnp.int32(np.arange(envs) * min(stagger, 2**31) // envs) if stagger else None
         return cls(jnp.zeros(envs, jnp.float32), jnp.zeros(envs, jnp.int32), cuts)
 
     @property

@@ -13,6 +13,7 @@ from jaxrl.core.memory import check_fits, device_memory, host_memory
 from jaxrl.core.protocols import AgentLike, Env, on_host
 from jaxrl.core.spec import EnvSpec
 from jaxrl.core.static import as_pytree
+from jaxrl.ops.platforms import only_cpu
 from jaxrl.training.footprint import HOST_PART, footprint, replays_on_host
 from jaxrl.training.sharding import MeshLike, as_mesh, check_shardable
 
@@ -61,7 +62,8 @@ def plan(agent: AgentLike, env: Env, steps: int, mesh: MeshLike = None) -> tuple
     if mesh is not None:
         check_shardable(agent, env, mesh.size)
     devices = jax.local_devices()[:1] if mesh is None else list(mesh.devices)
-    parts = footprint(agent, env, iterations)
+    with only_cpu(devices[0].platform == "cpu"):  # as the run will be, which reuses these traces
+        parts = footprint(agent, env, iterations)
     if HOST_PART in parts and devices[0].platform != "cpu":
         check_fits({HOST_PART: parts.pop(HOST_PART)}, host_memory())
     check_fits(parts, capacity(devices))

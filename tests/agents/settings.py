@@ -6,6 +6,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 import jaxrl
+from jaxrl.ops.platforms import only_cpu
 from tests.probes import KEY, weights_of
 
 SHARED_CHANGES = [
@@ -51,7 +52,8 @@ def assert_each_other_setting_matters(make, env, changes, but=()):
         def train(key):
             return jax.tree.leaves(jaxrl.train(agent, env, key, steps=1000).policy)
 
-        return jax.jit(train).lower(KEY).as_text()
+        with only_cpu(True):  # half the tracing
+            return jax.jit(train).lower(KEY).as_text()
 
     fields = make().__dataclass_fields__
     static = {name for name, field in fields.items() if field.metadata["kind"] != "number"}

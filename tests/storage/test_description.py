@@ -55,7 +55,7 @@ def test_differences_name_the_field():
         return as_json(jaxrl.PPO(actor_torso=Own(width), optimizer=optimizer, lam=0.5, **more))
 
     assert differences(agent(), agent()) == []
-    assert differences(agent(), agent(9, 0.2), "agent") == [
+    assert sorted(differences(agent(), agent(9, 0.2), "agent")) == [
         "agent.actor_torso.width was 8 and is 9",
         "agent.optimizer.keywords.weight_decay was 0.1 and is 0.2",
     ]

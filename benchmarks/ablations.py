@@ -39,13 +39,13 @@ PLAIN: dict[str, dict[str, Any]] = {
     "Activations' own gradients": {
         "models.torsos.ACTIVATIONS": {"tanh": jnp.tanh, "relu": jax.nn.relu}
     },
-    "One gather for minibatches": {"agents.on_policy.minibatches": plain_minibatches},
+    "One gather for minibatches": {"agents.epochs.minibatches": plain_minibatches},
     "Shuffling without a sort": {"ops.shuffling.permutations": plain_permutations},
     "Outputs in one row": {"ops.rows._column_type": lambda x: None},
     "Noise drawn ahead": {"training.collector._draws_ahead": lambda agent: False},
     "Adam on one vector": {"agents.learner.optax.flatten": optax.with_extra_args_support},
     "Parameters as one vector": {
-        "agents.on_policy.scan_steps": rows.scan,
+        "agents.epochs.scan_steps": rows.scan,
         "agents.off_policy.scan_steps": rows.scan,
         "agents.learner.map_whole": lambda fn, first, second: fn(first, second),
     },

@@ -15,6 +15,7 @@ import harness
 import jax
 import jax.numpy as jnp
 import ppo
+from agents import OURS, WORK
 from gae import with_rlax
 
 import jaxrl
@@ -53,18 +54,34 @@ def iteration(agent: Any, env: Any, seeds: int = 1) -> dict[str, float]:
     return h100.counts(step, jax.eval_shape(start, key), agent, env, donate=True)
 
 
-def beside_rejax() -> Iterator[Row]:
+def rejax(work: Row) -> Row:
     peer = harness.environment(harness.install("rejax", "rejax==0.1.3", "gymnax==0.0.9"))
+    command = [sys.executable, "-m", "contenders.rejax_launches", json.dumps(work)]
+    printed = subprocess.check_output(command, env=peer, cwd=harness.CONTENDERS.parent)
+    return json.loads(printed.splitlines()[-1])
+
+
+def sizes(work: Row) -> Row:
+    return {name: x for name, x in work.items() if name not in ("env", "steps", "seeds")}
+
+
+def beside_rejax() -> Iterator[Row]:
     for name in "wide", "2048-seeds":
         work = ppo.work(name)
-        sizes = {
-            size: work[size] for size in ("num_envs", "rollout_steps", "epochs", "minibatches")
-        }
-        agent = jaxrl.PPO(**ppo.PLAIN, **sizes, precision="tensorfloat32")
+        agent = jaxrl.PPO(**ppo.PLAIN, **sizes(work), precision="tensorfloat32")
         yield {"work": f"PPO, {name}"} | iteration(agent, jaxrl.make(work["env"]), work["seeds"])
-        command = [sys.executable, "-m", "contenders.rejax_launches", json.dumps(work)]
-        printed = subprocess.check_output(command, env=peer, cwd=harness.CONTENDERS.parent)
-        yield {"work": "Rejax's"} | json.loads(printed.splitlines()[-1])
+        yield {"work": "Rejax's"} | rejax(work)
+
+
+def others_beside_rejax() -> Iterator[Row]:
+    """Rejax's iteration with a replay is one step, or TD3's two: it is scaled to ours."""
+    for name, work in WORK.items():
+        agent = getattr(jaxrl, name)(**sizes(work), **OURS[name], precision="tensorfloat32")
+        yield {"work": name} | iteration(agent, jaxrl.make(work["env"]))
+        counts = rejax(work | {"agent": name, "seeds": 1})
+        times = agent.rollout_steps // agent.period if isinstance(agent, jaxrl.OffPolicy) else 1
+        scaled = {what: times * counts[what] for what in ("launches", "MB written", "host waits")}
+        yield {"work": "Rejax's"} | counts | scaled
 
 
 def agents() -> Iterator[Row]:
@@ -84,7 +101,8 @@ def evaluation() -> Iterator[Row]:
 
 
 def main() -> None:
-    groups = {group.__name__: group for group in (estimators, beside_rejax, agents, evaluation)}
+    listed = estimators, beside_rejax, others_beside_rejax, agents, evaluation
+    groups = {group.__name__: group for group in listed}
     flags = harness.parser(__doc__, rounds=False)
     flags.add_argument("--work", nargs="+", choices=groups, default=list(groups))
     args = flags.parse_args()

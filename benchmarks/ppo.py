@@ -53,10 +53,10 @@ def main() -> None:
     rows, details = [], {}
     for name in args.work:
         same = work(name, args.length)
-        contenders = {who: ("jaxrl_ppo.py", same | PLAIN | form) for who, form in forms.items()}
-        contenders["Rejax"] = ("rejax_ppo.py", same, rejax)
+        contenders = {who: ("jaxrl_train.py", same | PLAIN | form) for who, form in forms.items()}
+        contenders["Rejax"] = ("rejax_train.py", same, rejax)
         if cpu and same["seeds"] > 1:
-            contenders["Rejax, pmap"] = ("rejax_ppo.py", same | forms["sharded"], rejax)
+            contenders["Rejax, pmap"] = ("rejax_train.py", same | forms["sharded"], rejax)
         times = details[name] = harness.race_processes(contenders, args.rounds)
         rates = {who: same["steps"] * same["seeds"] / t["seconds"] for who, t in times.items()}
         rows.append(

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 QUICK = {
     "gae": "--rounds 3",
     "ppo": "--rounds 3 --work small mid wide",
+    "agents": "--rounds 2",
     "maddpg": "--rounds 3",
     "spread": "--rounds 3 --iterations 16",
     "host": "--rounds 2 --work collect",

@@ -1,4 +1,4 @@
-"""The H100 counts of one iteration of Rejax's PPO, as JSON."""
+"""The H100 counts of one iteration of Rejax's agent, as JSON."""
 
 import json
 import sys

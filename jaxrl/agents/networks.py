@@ -59,8 +59,9 @@ class Networks[State](Agent[State]):
         """Dense layers of these widths, behind convolutions if `space` holds an image."""
         mlp = MLP(hidden, self.activation, self.precision, self.layer_norm)
         if self.conv_channels and has_image(space, self.image_layout):
-            pad = self.image_layout != "widest"  # which is how format 1's weights were trained
-            return Conv(mlp, self.conv_channels, self.precision, self.image_layout, pad)
+            plain = self.image_layout == "widest"  # which is how format 1's weights were trained
+            how = self.precision, self.image_layout, not plain, self.layer_norm and not plain
+            return Conv(mlp, self.conv_channels, *how)
         return mlp
 
     def annealed(self, name: str, progress: Scalar) -> Scalar:

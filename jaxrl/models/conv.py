@@ -10,7 +10,7 @@ from jaxrl.core.errors import check_choice
 from jaxrl.core.types import Nested
 from jaxrl.models.images import LAYOUTS, image_axis
 from jaxrl.models.modules import as_linen, call
-from jaxrl.models.torsos import MLP, PRECISIONS, dense, new_layer
+from jaxrl.models.torsos import MLP, PRECISIONS, dense, new_layer, standardized
 
 _KERNEL = 3
 _SMALL = 12  # the side from which an image is halved
@@ -24,6 +24,7 @@ class Conv(nn.Module):
     Attributes:
         layout: Where the channels are; see `image_axis`.
         pad: Whether an even side gains a row of zeros before a stride of 2 would drop its last.
+        layer_norm: Whether each pixel's channels are standardised before the ReLU.
     """
 
     torso: nn.Module = MLP((128,), "relu")
@@ -31,6 +32,7 @@ class Conv(nn.Module):
     precision: str = "float32"
     layout: str = "auto"
     pad: bool = False
+    layer_norm: bool = False
 
     def __post_init__(self) -> None:
         vars(self)["torso"] = as_linen("torso", self.torso)
@@ -56,8 +58,11 @@ class Conv(nn.Module):
             x = _patches(x, stride)
             width = self.channels * min(depth + 1, 2)
             layer = self.param(f"{name}_layer_{depth}", new_layer, len(x), width, 2**0.5)
-            flat = x.reshape(len(x), math.prod(x.shape[1:]))
-            x = nn.relu(dense(layer, flat, precision=self.precision)).reshape(width, *x.shape[1:])
+            pixels = x.shape[1:]
+            flat = x.reshape(len(x), math.prod(pixels))
+            flat = dense(layer, flat, precision=self.precision)
+            x = nn.relu(standardized(flat) if self.layer_norm else flat)
+            x = x.reshape(width, *pixels)
             depth += 1
         return x.reshape(math.prod(x.shape[:3]), x.shape[3]).T
 

@@ -77,7 +77,7 @@ def flatten(inputs: Nested) -> jax.Array:
     return jnp.concatenate(parts, axis=1)
 
 
-def _standardized(x: jax.Array) -> jax.Array:
+def standardized(x: jax.Array) -> jax.Array:
     """Each column of `[features, batch]` with mean 0 and variance 1."""
     x -= x.mean(0, keepdims=True)
     return x * lax.rsqrt(jnp.square(x).mean(0, keepdims=True) + 1e-5)
@@ -102,5 +102,5 @@ class MLP(nn.Module):
         for i, width in enumerate(self.hidden):
             layer = self.param(f"layer_{i}", new_layer, sum(map(len, parts)), width, 2**0.5)
             x = dense(layer, *parts, precision=self.precision)
-            parts = [ACTIVATIONS[self.activation](_standardized(x) if self.layer_norm else x)]
+            parts = [ACTIVATIONS[self.activation](standardized(x) if self.layer_norm else x)]
         return jnp.concatenate(parts).T

@@ -1,13 +1,17 @@
 """Saving a policy, and loading it without its agent or its environment."""
 
+from functools import partial
+
 import jax
 
 from jaxrl.core.checks import is_traced
 from jaxrl.core.errors import InputError
-from jaxrl.core.types import PathLike
+from jaxrl.core.spec import EnvSpec
+from jaxrl.core.types import Params, PathLike
 from jaxrl.models.encoding import Encoder
 from jaxrl.models.heads import Head
 from jaxrl.models.modules import Torso
+from jaxrl.models.network import Network
 from jaxrl.models.policy import Policy
 from jaxrl.models.recurrent import as_torso
 from jaxrl.models.validity import check_weights
@@ -101,7 +105,11 @@ def _holds(saved: Json, part: Json) -> bool:
 
 def _misfit(policy: Policy) -> str | None:
     """How the weights differ from those that the policy's network would make."""
-    inputs = Encoder.create(policy.spec, normalize=False).example
-    expected = jax.eval_shape(lambda: policy.network.init(jax.random.key(0), inputs()))
+    expected = _first_weights.eval_shape(policy.network, policy.spec)
     own = {name: policy.params.get(name) for name in expected}
     return bundle.mismatch(bundle.by_path(own), bundle.by_path(expected))
+
+
+@partial(jax.jit, static_argnames=("network", "spec"))  # which remembers the shapes
+def _first_weights(network: Network, spec: EnvSpec) -> Params:
+    return network.init(jax.random.key(0), Encoder.create(spec, normalize=False).example())

@@ -1,4 +1,4 @@
-"""Rejax's PPO on the same work."""
+"""Rejax's agent on the same work."""
 
 from collections.abc import Callable
 from typing import Any

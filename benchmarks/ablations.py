@@ -36,9 +36,6 @@ def plain_sort(offsets: jax.Array) -> jax.Array:
 # trick: the plain form of each name, under jaxrl, that it is made of
 PLAIN: dict[str, dict[str, Any]] = {
     "Dense layers' own products": {"models.torsos.product": plain_product},
-    "Activations' own gradients": {
-        "models.torsos.ACTIVATIONS": {"tanh": jnp.tanh, "relu": jax.nn.relu}
-    },
     "One gather for minibatches": {"agents.epochs.minibatches": plain_minibatches},
     "Shuffling without a sort": {"ops.shuffling.permutations": plain_permutations},
     "Outputs in one row": {"ops.rows._column_type": lambda x: None},

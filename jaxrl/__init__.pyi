@@ -48,6 +48,7 @@ from .core.spaces import MultiDiscrete as MultiDiscrete
 from .core.spaces import Tuple as Tuple
 from .core.spec import EnvSpec as EnvSpec
 from .envs.registry import make as make
+from .experiments.config_files import load_config as load_config
 from .experiments.fit import DivergenceError as DivergenceError
 from .experiments.fit import fit as fit
 from .experiments.fit import load_run as load_run
@@ -101,6 +102,8 @@ from .ops.returns import vtrace as vtrace
 from .ops.reward_scale import RewardScale as RewardScale
 from .ops.reward_scale import ValueScale as ValueScale
 from .reports.animation import render as render
+from .reports.comparison import Comparison as Comparison
+from .reports.comparison import compare as compare
 from .reports.diagnosis import diagnose as diagnose
 from .reports.findings import Diagnosis as Diagnosis
 from .reports.findings import Finding as Finding
@@ -114,10 +117,13 @@ from .storage.history import read_history as read_history
 from .storage.policies import load_policy as load_policy
 from .storage.policies import save_policy as save_policy
 from .training.evaluation import Evaluation as Evaluation
+from .training.evaluation import against_random as against_random
 from .training.evaluation import evaluate as evaluate
 from .training.loop import init as init
 from .training.loop import step as step
 from .training.loop import train as train
+from .training.search import Interval as Interval
+from .training.search import sample_settings as sample_settings
 from .training.state import Run as Run
 from .training.state import TrainState as TrainState
 from .training.sweep import sweep as sweep

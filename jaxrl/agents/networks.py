@@ -37,7 +37,7 @@ class Networks[State](Agent[State]):
     sort_sets: bool = choice(True, "Show the sets that an environment declares nearest first.")
     shared_actors: bool | None = choice(
         None,
-        "Whether a team's agents share weights. None: if they are alike and cooperative.",
+        "Whether a team's agents share weights. None: if alike, and cooperative or taking turns.",
         (None, True, False),
     )
     optimizer: MakeOptimizer = code(adam, "A function of the learning rate, such as optax.adamw.")
@@ -77,5 +77,5 @@ class Networks[State](Agent[State]):
     def shares_weights(self, spec: EnvSpec) -> bool:
         """Whether a team's agents act by one set of weights."""
         if self.shared_actors is None:
-            return spec.cooperative and len(set(spec.members)) <= 1
+            return (spec.cooperative or spec.turn_based) and len(set(spec.members)) <= 1
         return self.shared_actors

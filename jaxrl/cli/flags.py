@@ -5,7 +5,7 @@ import ast
 import copy
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from jaxrl.core.config import Config, settings_of
@@ -63,8 +63,11 @@ def plain_fields(agent: type) -> dict[str, Field]:
     return fields
 
 
-def add_fields(parser: argparse.ArgumentParser, agent: type) -> None:
-    """A flag for each plain field. One that is not typed stays out of the parsed arguments."""
+def add_fields(parser: argparse.ArgumentParser, agent: type, known: Collection[str] = ()) -> None:
+    """A flag for each plain field. One that is not typed stays out of the parsed arguments.
+
+    One with no default is required, unless it is among those `known` from a file.
+    """
     group = parser.add_argument_group(f"{agent.__name__} settings")
     for name, field in plain_fields(agent).items():
         kind, choices = field.metadata.get("kind"), field.metadata.get("choices", ())
@@ -75,7 +78,8 @@ def add_fields(parser: argparse.ArgumentParser, agent: type) -> None:
             form["metavar"] = "{" + ",".join(map(spelling, choices)) + "}"
         elif kind == "sizes":
             form["metavar"] = "N,N"
-        form["required"] = field.default is field.default_factory is dataclasses.MISSING
+        lacking = field.default is field.default_factory is dataclasses.MISSING
+        form["required"] = lacking and name not in known
         default = (
             "" if field.default is dataclasses.MISSING else f" Default: {spelling(field.default)}."
         )
@@ -95,29 +99,28 @@ def typed_fields(args: argparse.Namespace) -> dict[str, Any]:
     return {n.removeprefix(SETTING): x for n, x in vars(args).items() if n.startswith(SETTING)}
 
 
-def grid(agent: type, assignments: list[tuple[str, str]]) -> dict[str, list[Any]]:
-    """The values of each `--grid NAME=A,B`."""
-    fields, axes = plain_fields(agent), {}
+def grid(agent: type, assignments: list[tuple[str, str]], kind: str = "grid") -> dict[str, Any]:
+    """The values of each `--grid NAME=A,B`. For "search" likewise, and LOW:HIGH stays text."""
+    fields, axes = plain_fields(agent), dict[str, Any]()
     for name, text in assignments:
-        if name not in fields:
-            raise InputError(f"--grid cannot vary {name!r}. {nearest(name, fields)}")
+        if name not in fields and not name.startswith("env."):
+            raise InputError(f"--{kind} cannot vary {name!r}. {nearest(name, fields)}")
         if name in axes:
-            raise InputError(f"--grid names {name} twice. Give its values once: {name}=A,B.")
+            raise InputError(f"--{kind} names {name} twice. Give its values once: {name}=A,B.")
         parts = re.findall(r"(?:[(\[].*?[)\]]|[^,])+", text)  # commas in brackets stay
-        axes[name] = [_reader(fields[name])(part) for part in parts]
+        read = _reader(fields[name]) if name in fields else value
+        axes[name] = text if kind == "search" and ":" in text else [read(part) for part in parts]
     return axes
 
 
-def add_env_options(parser: argparse.ArgumentParser) -> None:
+def add_env_options(
+    parser: argparse.ArgumentParser,
+    name: str = "--env-option",
+    about: str = "An option of the environment, as in jaxrl.make.",
+) -> None:
     """`--env-option`, for `env_options` to read."""
-    parser.add_argument(
-        "--env-option",
-        type=assignment,
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help="An option of the environment, as in jaxrl.make. Repeat it for several.",
-    )
+    form: dict[str, Any] = {"type": assignment, "action": "append", "metavar": "NAME=VALUE"}
+    parser.add_argument(name, default=[], help=f"{about} Repeat it for several.", **form)
 
 
 def env_options(args: argparse.Namespace) -> dict[str, Any]:

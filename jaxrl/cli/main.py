@@ -16,7 +16,10 @@ _COMMANDS = {
     "sweep": ("sweeping", "Train many seeds and settings at once, and compare them."),
     "evaluate": ("results", "Score a saved policy."),
     "export": ("results", "Write a saved policy as a program that runs without jaxrl."),
-    "report": ("results", "Write a page of plots and findings for a run or a sweep."),
+    "report": (
+        "results",
+        "Write a page of plots and findings for a run or a sweep, or compare several.",
+    ),
     "render": ("results", "Write an animation of a saved policy."),
     "bench": ("results", "Time the estimators on this machine."),
 }

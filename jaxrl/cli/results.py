@@ -12,6 +12,7 @@ import jaxrl
 from jaxrl.cli import flags, runtime, work
 from jaxrl.cli.scoring import score
 from jaxrl.core.errors import InputError
+from jaxrl.experiments.choices import make_env
 
 _SAVED = "A run's folder, or a saved policy's."
 
@@ -20,8 +21,19 @@ def evaluate(parser: argparse.ArgumentParser, words: list[str]) -> None:
     """Print a saved policy's score."""
     _add_play(parser, episodes=100, max_steps=None)
     parser.add_argument("--sample", action="store_true", help="Sample actions, as in training.")
+    parser.add_argument(
+        "--player",
+        type=lambda text: (text.partition("=")[0], flags.assignment(text)[1]),
+        action="append",
+        default=[],
+        metavar="NAME=PATH",
+        help="Another policy, or the word random, for an agent or a side. Repeat it for several.",
+    )
     args = parser.parse_args(words)
     policy, env = _players(args)
+    if args.player:
+        given = {name: x if x == "random" else jaxrl.load_policy(x) for name, x in args.player}
+        policy = dict.fromkeys(env.spec.sides or env.spec.agents, policy) | given
     print(score(policy, env, args.seed, args.episodes, args.max_steps, greedy=not args.sample))
 
 
@@ -57,12 +69,20 @@ def export(parser: argparse.ArgumentParser, words: list[str]) -> None:
 
 
 def report(parser: argparse.ArgumentParser, words: list[str]) -> None:
-    """Write a run's or a sweep's page."""
-    parser.add_argument("path", help="The folder of a run or a sweep.")
-    parser.add_argument("--out", metavar="FILE", help="Default: report.html, in that folder.")
+    """Write a run's or a sweep's page, or a comparison of several."""
+    parser.add_argument("path", nargs="+", help="The folder of a run or a sweep, or several.")
+    out = "An .html page, or a .csv, .md or .tex table. Default: report.html, or comparison.html."
+    parser.add_argument("--out", metavar="FILE", help=out)
+    parser.add_argument("--metric", metavar="NAME", help="Compare by this, such as eval_return.")
     args = parser.parse_args(words)
     runtime.use_cache()
-    print(f"Wrote {jaxrl.report(args.path, out=args.out)}")
+    if len(args.path) == 1 and args.metric is None:
+        written = jaxrl.report(args.path[0], out=args.out)
+    else:
+        comparison = jaxrl.compare(args.path, metric=args.metric or "episode_return")
+        written = jaxrl.report(comparison, out=args.out or "comparison.html")
+        print(comparison)
+    print(f"Wrote {written}")
 
 
 def bench(parser: argparse.ArgumentParser, words: list[str]) -> None:
@@ -97,7 +117,7 @@ def _players(args: argparse.Namespace) -> tuple[Any, Any]:
     runtime.use_cache()
     policy, options = None if args.agent else jaxrl.load_policy(args.path), flags.env_options(args)
     if args.env is not None:
-        env = work.make_env(args.env, options)
+        env = make_env(args.env, options)
     else:
         try:
             env = jaxrl.load_env(args.path, **options)

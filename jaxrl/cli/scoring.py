@@ -5,45 +5,52 @@ import math
 import sys
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from rich.console import Console
 
 import jaxrl
+from jaxrl.core.types import Array
 from jaxrl.training.waves import OnProgress
 
 _LINE_SECONDS = 5.0
 
 
 def score(
-    policy: jaxrl.Policy,
+    policy: jaxrl.Policy | dict[str, Any],
     env: jaxrl.Env,
     seed: int,
     episodes: int,
     max_steps: int | None = None,
     greedy: bool = True,
 ) -> str:
-    """The mean return, and how many episodes were cut."""
+    """The mean return, or each rival's; what the environment reported; and any cut episodes."""
     with _progress(episodes) as show:
-        result = jaxrl.evaluate(
-            policy,
-            env,
-            seed,
-            episodes=episodes,
-            greedy=greedy,
-            max_steps=max_steps,
-            on_progress=show,
-        )
-    returns = np.asarray(result.returns, float)
+        how: dict[str, Any] = {"episodes": episodes, "greedy": greedy, "max_steps": max_steps}
+        result = jaxrl.evaluate(policy, env, seed, **how, on_progress=show)
+        sides, alone = env.spec.sides, None
+        if sides and not isinstance(policy, dict):
+            alone = jaxrl.against_random(policy, env, seed, **how, on_progress=show).agent_returns
+    over = f" over {len(result.returns):,} {'greedy' if greedy else 'sampled'} episodes"
+    if (cut := np.asarray(result.lengths)[~np.asarray(result.finished)]).size:
+        where = " to ".join(f"{length:,}" for length in sorted({cut.min(), cut.max()}))
+        over += f", of which {len(cut):,} were cut short at {where} steps"
     label = "Mean return per agent" if env.spec.agents else "Mean return"
-    error = returns.std(ddof=1) / len(returns) ** 0.5 if len(returns) > 1 else None
-    margin = "" if error is None else f" (standard error {error:,.2f})"
-    manner = "greedy" if greedy else "sampled"
-    text = f"{label}: {returns.mean():,.2f}{margin} over {len(returns):,} {manner} episodes"
-    if not (cut := np.asarray(result.lengths)[~np.asarray(result.finished)]).size:
-        return f"{text}."
-    where = " to ".join(f"{length:,}" for length in sorted({cut.min(), cut.max()}))
-    return f"{text}, of which {len(cut):,} were cut short at {where} steps."
+    lines = [f"{label}{over}:" if sides else f"{label}: {_mean(result.returns)}{over}."]
+    for i, (side, agents) in enumerate(sides.items()):
+        lines.append(f"  {side}: {_mean(np.asarray(result.agent_returns)[:, agents].mean(1))}")
+        if alone is not None:
+            lines[-1] += f", and against random opponents {_mean(alone[:, i])}"
+    lines += [f"  info/{name}: {_mean(x)}" for name, x in result.info.items()]
+    return "\n".join(lines)
+
+
+def _mean(values: Array) -> str:
+    known = (floats := np.asarray(values, float))[~np.isnan(floats)]
+    if len(known) < 2:
+        return f"{known[0] if len(known) else np.nan:,.2f}"
+    return f"{known.mean():,.2f} (standard error {known.std(ddof=1) / len(known) ** 0.5:,.2f})"
 
 
 @contextlib.contextmanager

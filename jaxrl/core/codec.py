@@ -37,11 +37,21 @@ class Part:
 
     def read(self, values: Sequence[Any]) -> np.ndarray:
         """This part of each of `values`, stacked."""
+        return self._stacked(self._within(values))
+
+    def read_batch(self, batch: Any) -> np.ndarray:
+        """This part of one value, whose arrays have a batch axis."""
+        return self._stacked(self._within([batch])[0])
+
+    def _within(self, values: Sequence[Any]) -> Sequence[Any]:
         for key in self.path:
             try:
                 values = [value[key] for value in values]
             except (LookupError, TypeError):
                 raise InputError(f"{self.label} must have an entry {key!r}.") from None
+        return values
+
+    def _stacked(self, values: Sequence[Any]) -> np.ndarray:
         try:
             array = np.array(values)
             fits = array.shape[1:] == self.shape and array.dtype.kind in "biuf"

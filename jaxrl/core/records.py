@@ -1,6 +1,6 @@
 """The records that environments, collectors and agents exchange."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeGuard
 
 import jax
@@ -35,19 +35,24 @@ def as_observation(obs: Obs) -> Observation:
 
 
 class TimeStep(struct.PyTreeNode):
-    """What one step of an environment returns. `obs` is the true successor, never a reset."""
+    """What one step of an environment returns. `obs` is the true successor, never a reset.
+
+    `info` is a dict of numbers, such as `{"is_success": won}`, or of one for each agent. Their
+    values at episodes' ends are logged, as "info/is_success".
+    """
 
     obs: Any
     reward: Any
     terminated: Any
     truncated: Any = False
+    info: Any = None
 
 
 class Transition(struct.PyTreeNode):
     """Steps of experience. In a rollout every array is `[time, env, (agent), ...]`.
 
     `next_obs` is the true successor of `obs`, also at an episode's end. `extras` is what the
-    agent's `act` returned beside the action.
+    agent's `act` returned beside the action, and `info` what a device environment reported.
     """
 
     obs: Any
@@ -57,6 +62,7 @@ class Transition(struct.PyTreeNode):
     terminated: Any
     truncated: Any
     extras: Any = None
+    info: Any = None
 
 
 class Batch(Transition):
@@ -111,3 +117,14 @@ def map_nodes[Node, Tree](fn: Callable[[Node], object], kind: type[Node], tree: 
         tree,
         is_leaf=lambda node: isinstance(node, kind),
     )
+
+
+def by_path(tree: object) -> dict[str, Any]:
+    """The leaves of `tree`, by names such as `.params['head']['bias']`."""
+    return {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def with_leaves[Tree](tree: Tree, changes: Mapping[int, object]) -> Tree:
+    """`tree` with the leaves at some places replaced."""
+    leaves, structure = jax.tree.flatten(tree)
+    return jax.tree.unflatten(structure, [changes.get(i, leaf) for i, leaf in enumerate(leaves)])

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 import numbers
+import re
 from collections.abc import Mapping, Sized
 from functools import cached_property
 from typing import Any, Self
@@ -40,6 +41,7 @@ class EnvSpec:
         sets: The runs of a flat observation that list interchangeable things by their offsets from
             the agent, each as (start, count, width). Networks get each run nearest first.
         time_limit: The most steps in an episode, if known. The environment enforces it.
+        turn_based: Whether the agents move in turn. The mask of one that must wait is all False.
     """
 
     observation: Space
@@ -51,6 +53,7 @@ class EnvSpec:
     members: tuple[tuple[Space, ArraySpace], ...] = ()
     sets: tuple[tuple[int, int, int], ...] = ()
     time_limit: int | None = None
+    turn_based: bool = False
     # Compared, so that a compiled program never returns a policy with another spec's.
     _declared: tuple[Declared | None, ...] = dataclasses.field(init=False, repr=False)
 
@@ -66,6 +69,11 @@ class EnvSpec:
             sets=_as_sets(self.sets, as_space(self.observation)),
             time_limit=None if self.time_limit is None else as_count("time_limit", self.time_limit),
         )
+        if self.turn_based and (self.continuous or not self.agents):
+            raise InputError(
+                f"A turn-based game needs agents with discrete actions; got {self.action} for the "
+                f"agents {self.agents}."
+            )
         vars(self)["_declared"] = self.action.declared, *(act.declared for _, act in self.members)
 
     @classmethod
@@ -91,6 +99,18 @@ class EnvSpec:
     def team_shape(self) -> tuple[int, ...]:
         """The agent axis: `(agents,)`, or `()` for a single agent."""
         return (len(self.agents),) if self.agents else ()
+
+    @property
+    def sides(self) -> dict[str, tuple[int, ...]]:
+        """The rivals, each with its agents' indices; none in a cooperative team.
+
+        Agents whose names differ only in a last number are a side, unless all of them would be.
+        """
+        if self.cooperative or len(self.agents) < 2:
+            return {}
+        stems = tuple(re.sub(r"[ _-]?\d+$", "", name) or name for name in self.agents)
+        names = stems if len(set(stems)) > 1 else self.agents
+        return {side: tuple(i for i, x in enumerate(names) if x == side) for side in names}
 
     @property
     def continuous(self) -> bool:
@@ -134,7 +154,7 @@ class EnvSpec:
         return Box(low, high)
 
 
-def check_compatible(trained: EnvSpec, given: EnvSpec) -> None:
+def check_compatible(trained: EnvSpec, given: EnvSpec, name: str = "env") -> None:
     """Refuse an environment that a policy for `trained` cannot act in."""
 
     def outline(spec: EnvSpec) -> Any:
@@ -149,7 +169,7 @@ def check_compatible(trained: EnvSpec, given: EnvSpec) -> None:
         return f"{team}observations {spec.observation} and actions {spec.action}"
 
     if outline(trained) != outline(given):
-        raise InputError(f"The policy is for {words(trained)}, but env has {words(given)}.")
+        raise InputError(f"The policy is for {words(trained)}, but {name} has {words(given)}.")
 
 
 def flat_size(space: Space) -> int:

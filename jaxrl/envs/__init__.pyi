@@ -1,5 +1,12 @@
 from .brax_adapter import from_brax as from_brax
 from .gymnax_adapter import from_gymnax as from_gymnax
 from .host.env import from_gymnasium as from_gymnasium
+from .host.env import from_gymnasium_vector as from_gymnasium_vector
 from .host.env import from_pettingzoo as from_pettingzoo
+from .jaxmarl_adapter import from_jaxmarl as from_jaxmarl
+from .jumanji_adapter import from_jumanji as from_jumanji
+from .navix_adapter import from_navix as from_navix
+from .parameters import randomize as randomize
+from .playground_adapter import from_playground as from_playground
+from .registry import register as register
 from .simple_spread import SimpleSpread as SimpleSpread

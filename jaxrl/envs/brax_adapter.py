@@ -2,8 +2,9 @@
 
 import contextlib
 import importlib.metadata
+import operator
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,40 +13,92 @@ from flax import struct
 
 from jaxrl.core.checks import as_count
 from jaxrl.core.errors import InputError, JaxrlError, nearest
+from jaxrl.core.info import arrays
 from jaxrl.core.records import Observation, TimeStep, as_observation
 from jaxrl.core.spaces import Box, Dict
 from jaxrl.core.spec import EnvSpec
 from jaxrl.core.static import Static
+from jaxrl.core.types import ArrayLike
+from jaxrl.envs.extras import import_extra
 
 _EPISODE_LENGTH = 1000  # Brax's own default
 _CRITIC_ONLY = "privileged_state"  # Brax's name for what a policy must not see
 
 
 class BraxEnv(struct.PyTreeNode):
-    """A Brax environment with a time limit. Its state is Brax's, and the steps so far."""
+    """A Brax environment with a time limit. Its state is Brax's, and the steps so far.
+
+    Attributes:
+        parameters: Fields of its physical model that have other values, such as "body_mass".
+    """
 
     env: Static = struct.field(pytree_node=False)
     spec: EnvSpec = struct.field(pytree_node=False)
     episode_length: int = struct.field(pytree_node=False)
-    name: str | None = struct.field(pytree_node=False, default=None)
-    _options: tuple[tuple[str, Any], ...] = struct.field(pytree_node=False, default=())
+    parameters: dict[str, Any] = struct.field(default_factory=dict)
 
-    @property
-    def options(self) -> dict[str, Any]:
-        """What `make` was given beside the name."""
-        return dict(self._options)
+    _MODEL = "sys"  # the attribute that holds the physical model
+
+    @classmethod
+    def of(cls, env: Any, episode_length: int) -> Self:
+        """`env`, which has no wrappers for batches or episodes."""
+        physics = jax.eval_shape(env.reset, jax.random.key(0))
+        obs = as_observation(_observation(physics.obs))
+        try:
+            jax.eval_shape(env.step, physics, np.zeros(env.action_size, np.float32))
+        except TypeError as error:  # Brax's fluids call jnp.clip in a way that JAX has dropped
+            raise InputError(
+                f"{type(env).__name__} cannot step with JAX {jax.__version__}: {error}"
+            ) from error
+        state = None if obs.state is None else _space(obs.state)
+        action, length = Box(-1, 1, (env.action_size,)), as_count("episode_length", episode_length)
+        spec = EnvSpec(_space(obs.value), action, state=state, time_limit=length)
+        return cls(Static(env), spec, length)
+
+    def with_parameters(self, **values: ArrayLike) -> Self:
+        """A copy whose physical model has `values`. A number serves for each entry of a field."""
+        model, shaped = getattr(self.env.unwrapped, self._MODEL), {}
+        for name, value in values.items():
+            try:
+                own = operator.attrgetter(name)(model)
+            except AttributeError:
+                hint = nearest(name, list(vars(model)))
+                raise InputError(f"The model has no parameter {name!r}. {hint}") from None
+            shaped[name] = jnp.broadcast_to(jnp.asarray(value, own.dtype), own.shape)
+        return self.replace(parameters=self.parameters | shaped)
+
+    @contextlib.contextmanager
+    def _simulator(self) -> Iterator[Any]:
+        """The environment, with `parameters` in its model meanwhile."""
+        if not self.parameters:
+            yield self.env
+            return
+        inner = self.env.unwrapped
+        model = getattr(inner, self._MODEL)
+        setattr(inner, self._MODEL, model.tree_replace(self.parameters))
+        try:
+            yield self.env
+        finally:
+            setattr(inner, self._MODEL, model)
 
     def reset(self, key: jax.Array) -> tuple[Any, Any]:
         """The state and observation that start an episode."""
-        physics = self.env.reset(key)
+        with self._simulator() as env:
+            physics = env.reset(key)
         return (physics, jnp.int32(0)), _observation(physics.obs)
 
     def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
         """One step. Brax's `done` is termination, and the time limit is truncation."""
         physics, time = jax.tree.map(jnp.asarray, state)  # a copy: Brax changes dicts in place
-        physics, time = self.env.step(physics, action), time + 1
+        with self._simulator() as env:
+            physics, time = env.step(physics, action), time + 1
         flags = jnp.asarray(physics.done, bool), time >= self.episode_length
-        return (physics, time), TimeStep(_observation(physics.obs), physics.reward, *flags)
+        obs, info = _observation(physics.obs), arrays(physics.metrics)
+        return (physics, time), TimeStep(obs, physics.reward, *flags, info)
+
+    def render(self, state: Any) -> np.ndarray:
+        """MuJoCo's picture of `state`, as `[row, column, 3]` bytes. It needs OpenGL."""
+        return self.env.render([state[0].pipeline_state])[0]
 
 
 def from_brax(env: Any, *, episode_length: int | None = None) -> BraxEnv:
@@ -61,42 +114,22 @@ def from_brax(env: Any, *, episode_length: int | None = None) -> BraxEnv:
             f"env must be a Brax environment, as brax.envs.get_environment makes; got {env!r}."
         )
     env, own_length = _unwrap(env)
-    length = as_count("episode_length", own_length if episode_length is None else episode_length)
     with _blaming_mujoco(type(env).__name__):
-        physics = jax.eval_shape(env.reset, jax.random.key(0))
-        obs = as_observation(_observation(physics.obs))
-        try:
-            jax.eval_shape(env.step, physics, np.zeros(env.action_size, np.float32))
-        except TypeError as error:  # Brax's fluids call jnp.clip in a way that JAX has dropped
-            raise InputError(
-                f"Brax's {type(env).__name__} cannot step with JAX {jax.__version__}: {error}"
-            ) from error
-    state = None if obs.state is None else _space(obs.state)
-    spec = EnvSpec(
-        _space(obs.value), Box(-1, 1, (env.action_size,)), state=state, time_limit=length
-    )
-    return BraxEnv(Static(env), spec, length)
+        return BraxEnv.of(env, own_length if episode_length is None else episode_length)
 
 
-def make_brax(name: str, /, **options: Any) -> BraxEnv:
-    """Brax's environment `name`. `options` are `episode_length` and its constructor's arguments."""
+def make_brax(name: str, /, episode_length: int | None = None, **arguments: object) -> BraxEnv:
+    """Brax's environment `name`, given its constructor's `arguments`."""
     registry = _brax()._envs
     if name not in registry:
         raise InputError(f"Unknown Brax environment {name!r}. {nearest(name, registry)}")
-    arguments = {option: value for option, value in options.items() if option != "episode_length"}
     with _blaming_mujoco(name), jax.ensure_compile_time_eval():
         env = registry[name](**arguments)
-    listed = sorted((k, tuple(v) if isinstance(v, list) else v) for k, v in options.items())
-    adapted = from_brax(env, episode_length=options.get("episode_length"))
-    return adapted.replace(name=f"brax:{name}", _options=tuple(listed))
+    return from_brax(env, episode_length=episode_length)
 
 
 def _brax() -> Any:
-    try:
-        from brax import envs
-    except ModuleNotFoundError as error:
-        raise JaxrlError(f"{error}. In jaxrl's folder, run: pip install '.[brax]'") from error
-    return envs
+    return import_extra("brax.envs", "brax")
 
 
 @contextlib.contextmanager

@@ -6,16 +6,20 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl.core.checks import is_traced
 from jaxrl.core.errors import InputError
+from jaxrl.core.info import arrays
 from jaxrl.core.records import TimeStep
 from jaxrl.core.spec import EnvSpec
 from jaxrl.core.static import Static
+from jaxrl.envs.parameters import replaced
 from jaxrl.envs.time_limit import as_time_limit
 
 # The step counter and its limit, as gymnax before 1.0 and Craftax name them.
 _CLOCKS = (("time", "max_steps_in_episode"), ("timestep", "max_timesteps"))
+_FLAGS = ("discount", "terminated", "truncated", "final_observation")  # no news in an info
 
 
 @jax.tree_util.register_dataclass
@@ -36,6 +40,16 @@ class GymnaxEnv:
         spec = dataclasses.replace(new.spec, time_limit=as_time_limit(limit))
         return dataclasses.replace(new, spec=spec)
 
+    def with_parameters(self, **values: object) -> Self:
+        """A copy with `values` for some fields of its `params`."""
+        return self.replace(params=replaced(self.params, values))
+
+    def render(self, state: Any) -> np.ndarray:
+        """A picture of `state`, as `[row, column, 3]` bytes."""
+        from jaxrl.envs.gymnax_pictures import picture
+
+        return picture(_innermost(self.env.wrapped), state, self.params)
+
     def reset(self, key: jax.Array) -> tuple[Any, Any]:
         """The state and observation that start an episode."""
         obs, state = self.env.reset(key, self.params)
@@ -48,7 +62,7 @@ class GymnaxEnv:
         env, arguments = self.env.wrapped, (key, state, action, self.params)
         if stock and getattr(type(env), "step", None) is stock.environment.Environment.step:
             # The stock `step` adds only a reset, which the collector draws more cheaply.
-            obs, state, reward, terminated, _ = env.step_env(*arguments)
+            obs, state, reward, terminated, info = env.step_env(*arguments)
             truncated = env.is_truncated(state, self.params)
         elif len(result := env.step(*arguments)) == 6:
             _, state, reward, terminated, truncated, info = result
@@ -60,29 +74,27 @@ class GymnaxEnv:
             obs = info["final_observation"]
         else:
             return self._step_with_one_flag(result, arguments)
-        while hasattr(env, "_env"):  # look inside wrappers
-            env = env._env
-        if stock and isinstance(env, stock.DiscountingChain):
+        if stock and isinstance(_innermost(env), stock.DiscountingChain):
             terminated = terminated | truncated  # its time limit is the task's own end
-        return state, TimeStep(obs, reward, terminated, truncated)
+        return state, TimeStep(obs, reward, terminated, truncated, _reported(info))
 
     def _step_with_one_flag(self, result: Any, arguments: Any) -> tuple[Any, TimeStep]:
         """Older environments return one `done`, and hide the last observation behind a reset."""
         _, state, reward, _, info = result
         if {"final_observation", "terminated", "truncated"} <= info.keys():
             flags = info["terminated"], info["truncated"]
-            return state, TimeStep(info["final_observation"], reward, *flags)
+            return state, TimeStep(info["final_observation"], reward, *flags, _reported(info))
         if not hasattr(type(self.env.wrapped), "step_env"):
             raise InputError(
                 f"{type(self.env.wrapped).__name__}.step returns one `done` and has no `step_env`, "
                 "so an episode's last observation is lost. Pass the environment without wrappers."
             )
-        obs, state, reward, done, _ = self.env.step_env(*arguments)
+        obs, state, reward, done, info = self.env.step_env(*arguments)
         late = jnp.bool_(False)
         for clock, limit in _CLOCKS:
             if hasattr(state, clock) and hasattr(self.params, limit):
                 late |= getattr(state, clock) >= getattr(self.params, limit)
-        return state, TimeStep(obs, reward, done & ~late, done & late)
+        return state, TimeStep(obs, reward, done & ~late, done & late, _reported(info))
 
 
 def from_gymnax(env: Any, params: Any = None) -> GymnaxEnv:
@@ -107,6 +119,16 @@ def from_gymnax(env: Any, params: Any = None) -> GymnaxEnv:
         limit = as_time_limit(_limit(params))
         spec = EnvSpec(env.observation_space(known), action, time_limit=limit)
         return GymnaxEnv(params, Static(env), spec)
+
+
+def _innermost(env: Any) -> Any:
+    while hasattr(env, "_env"):
+        env = env._env
+    return env
+
+
+def _reported(info: object) -> dict[str, jax.Array]:
+    return {name: x for name, x in arrays(info).items() if name.partition("/")[0] not in _FLAGS}
 
 
 def _limit(params: object) -> object:

@@ -4,7 +4,7 @@ import dataclasses
 import importlib.util
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import jax
 import numpy as np
@@ -14,6 +14,7 @@ from jaxrl.core.checks import as_array, is_traced
 from jaxrl.core.errors import InputError, JaxrlError, nearest
 from jaxrl.core.static import Static
 from jaxrl.envs.gymnax_adapter import GymnaxEnv, from_gymnax
+from jaxrl.envs.parameters import replaced
 
 if TYPE_CHECKING:
     from gymnax import EnvParams
@@ -42,6 +43,7 @@ _DERIVED: dict[str, dict[str, Callable[["EnvParams"], ArrayLike]]] = {
         "polemass_length": lambda params: params.masspole * params.length,
     }
 }
+_SOURCES = ("masscart", "masspole", "length")
 # Parameters that reach no observation, reward or flag.
 UNREAD = {
     "Acrobot-v1": ("link_length_2",),
@@ -60,6 +62,13 @@ class NamedGymnaxEnv(GymnaxEnv):
     """A gymnax environment that remembers its constructor's arguments."""
 
     arguments: Static = dataclasses.field(kw_only=True, metadata={"static": True})
+
+    def with_parameters(self, **values: Any) -> Self:
+        """A copy with `values` for some fields of its `params`, and with what follows from them."""
+        params = replaced(self.params, values)
+        if values.keys() & {*_SOURCES, *UNREAD.get(str(self.name), ())}:
+            params = _changed(str(self.name), self.params, values)
+        return self.replace(params=params)
 
 
 def make_gymnax(name: str, /, **options: Any) -> NamedGymnaxEnv:
@@ -116,7 +125,7 @@ def _refuse_unknown(name: str, known: list[str]) -> NoReturn:
     twin = [f"gymnasium:{name}"] if name in gymnasium.registry else []
     raise InputError(
         f"Unknown environment {name!r}. {nearest(name, twin or [*known, 'simple_spread'])} "
-        "Other libraries' take a prefix: gymnasium:, pettingzoo: or brax:."
+        "Other libraries' take a prefix, such as gymnasium:, pettingzoo: or brax:."
     )
 
 

@@ -15,7 +15,7 @@ from jaxrl.experiments import rescue
 from jaxrl.experiments.job import Job
 from jaxrl.experiments.processes import is_first, largest, raised_in_all, together
 from jaxrl.experiments.recorder import Checkpointer
-from jaxrl.experiments.table import Table, without_clocks
+from jaxrl.experiments.table import Table
 from jaxrl.storage.checkpoints import Checkpoint
 from jaxrl.training.driver import MAX_CHUNK
 from jaxrl.training.state import TrainState
@@ -61,7 +61,8 @@ def run(
 ) -> tuple[TrainState, Rows]:
     """Train from the start, or from `earlier`, until the job's end, its failure or a `stop`.
 
-    `saver` and `show` get each chunk's rows. It returns the last state and all rows.
+    `saver` and `show` get each chunk's rows. It returns the last state and all rows, with
+    their clocks.
     """
     table = Table(job.iterations, job.batch, earlier.rows if earlier else {})
     with job.driver as driver, saver or contextlib.nullcontext():
@@ -78,14 +79,17 @@ def run(
                 began = time.perf_counter()
                 state, metrics = driver.advance(state, min(length, job.iterations - table.done))
                 clock, before = time.perf_counter(), clock
+                first, columns = table.done, len(table.rows())
                 rows = table.add(metrics, clock - before)
+                if saver and first and len(rows) > columns:
+                    saver.rewrite(table.rows(stop=first))
                 if saver:
                     saver.add(rows)
                 if show:
                     show(rows)
                 asked = together(partial(watchers.tell, rows))
                 if driver.has_failed(state):
-                    return state, without_clocks(table.rows())
+                    return state, table.rows()
                 target = min(_CHUNK_SECONDS, saver.interval) if saver else _CHUNK_SECONDS
                 length, due, stopping = largest(
                     _next_length(len(rows["steps"]), clock - began, target),
@@ -100,7 +104,7 @@ def run(
             if saver and not stopping and raised_in_all(error):
                 rescue.save(driver, spare, table, saver, time.perf_counter() - clock)
             raise
-    return state, without_clocks(table.rows())
+    return state, table.rows()
 
 
 def _next_length(last: int, seconds: float, target: float) -> int:

@@ -1,6 +1,7 @@
 """Training with side effects: progress, a run folder, and checkpoints to resume from."""
 
 import contextlib
+import dataclasses
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +11,7 @@ import jax
 from jaxrl.core.checks import as_count
 from jaxrl.core.errors import InputError, JaxrlError
 from jaxrl.core.protocols import AgentLike, Env
-from jaxrl.core.types import PathLike, Seed
+from jaxrl.core.types import PathLike, Rows, Seed
 from jaxrl.experiments import chunks
 from jaxrl.experiments.job import Job, same_shards
 from jaxrl.experiments.processes import on_first, together
@@ -23,10 +24,12 @@ from jaxrl.storage.config_file import read_config, require
 from jaxrl.storage.history import CHECKPOINTS, METRICS, read_history
 from jaxrl.storage.policies import POLICY
 from jaxrl.training.driver import result
-from jaxrl.training.grid import Grid
+from jaxrl.training.evaluator import Evaluator
+from jaxrl.training.grid import Grid, Settings
 from jaxrl.training.sharding import MeshLike
-from jaxrl.training.state import QUANTITIES, Run
+from jaxrl.training.state import QUANTITIES, Run, TrainState
 from jaxrl.training.sweep_result import Sweep
+from jaxrl.training.warm_start import Start
 
 _log = logging.getLogger("jaxrl")
 
@@ -50,12 +53,16 @@ def fit(
     on_metrics: chunks.OnMetrics | None = None,
     progress: bool = True,
     stop: Callable[[], bool] | None = None,
+    eval_every: int | None = None,
+    eval_env: Env | None = None,
+    eval_episodes: int | None = None,
+    start: Start | None = None,
 ) -> Run:
     """`train`'s loop, run in chunks with logging between. It raises `DivergenceError` on a NaN.
 
     Args:
-        agent: As in `train`, like `env`, `key`, `steps` and `mesh`.
-        out: A new folder for config.json, metrics.csv, policy/ and checkpoints/.
+        agent: As in `train`, like `env`, `key`, `steps`, `mesh`, `start` and those of evaluation.
+        out: A new folder for config.json, metrics.csv, policy/, best/ and checkpoints/.
         checkpoint_every: Seconds between checkpoints. None is a minute, or more if they are slow.
         tensorboard: Whether to write TensorBoard events to `out` too.
         on_metrics: Called with each iteration's metrics, "iteration", "steps" and "seconds".
@@ -66,14 +73,16 @@ def fit(
         The run, as `train` returns it.
     """
     watchers = chunks.Watchers(on_metrics, progress, stop)
-    job = Job.checked(agent, env, key, steps, mesh, checkpoint_every, tensorboard)
+    evaluator = Evaluator.of(env, eval_every, eval_env, eval_episodes)
+    job = Job.checked(agent, env, key, steps, mesh, checkpoint_every, tensorboard, evaluator, start)
     if out is None:
         if tensorboard or checkpoint_every is not None:
             raise InputError("tensorboard and checkpoint_every need a folder: pass out.")
         return _run(job, None, None, watchers)
     folder = files.as_path("out", out)
     with contextlib.ExitStack() as stack:
-        on_first(lambda: stack.enter_context(run_folder.created(folder, "run", job.config)))
+        created = run_folder.created(folder, "run", job.config, job.carried)
+        on_first(lambda: stack.enter_context(created))
         return _run(job, folder, None, watchers)
 
 
@@ -83,7 +92,9 @@ def resume(
     steps: int | None = None,
     agent: AgentLike | type | None = None,
     env: Env | None = None,
+    eval_env: Env | None = None,
     grid: Grid | None = None,
+    settings: Settings | None = None,
     mesh: MeshLike = None,
     on_metrics: chunks.OnMetrics | None = None,
     progress: bool = True,
@@ -96,8 +107,8 @@ def resume(
     Args:
         steps: A new total. Schedules are recomputed against it.
         agent: The run's agent, needed only if it has code of your own. If that code is only its
-            class, the class will do. Likewise `env`, as an instance.
-        grid: A sweep's grid, needed only if it has code of your own.
+            class, the class will do. Likewise `env` and `eval_env`, as instances.
+        grid: A sweep's grid, needed only if it has code of your own. Likewise `settings`.
         mesh: The devices to use, as many as the run had. None takes the first.
         on_metrics: As in `fit`, like `progress` and `stop`.
 
@@ -112,12 +123,18 @@ def resume(
         config = read_config(folder, "run", "sweep")
         if config["kind"] == "sweep":
             _refuse(folder, "sweep", steps=steps, mesh=mesh, on_metrics=on_metrics)
-            return resume_sweep(folder, config, agent, env, grid, watchers)
-        _refuse(folder, "run", grid=grid)
+            return resume_sweep(folder, config, agent, env, eval_env, grid, settings, watchers)
+        _refuse(folder, "run", grid=grid, settings=settings)
         require(folder, config, "steps")
         wanted = config if steps is None else config | {"steps": as_count("steps", steps)}
-        job = together(lambda: Job.stored(folder, wanted, agent, env, same_shards(config, mesh)))
-        return _run(job, folder, _rewind(folder, job, config), watchers)
+        code = agent, env
+        job = together(
+            lambda: Job.stored(folder, wanted, *code, same_shards(config, mesh), eval_env)
+        )
+        if (last := _rewind(folder, job, config)) is None:
+            arrays = together(lambda: run_folder.read_start(folder, config))
+            job = dataclasses.replace(job, carried=arrays)
+        return _run(job, folder, last, watchers)
 
 
 def load_run(
@@ -130,14 +147,19 @@ def load_run(
     """
     folder = files.as_path("path", path)
     config = read_config(folder, "run")
-    job = Job.stored(folder, config | {"tensorboard": False}, agent, env)
+    job = Job.stored(folder, config | {"tensorboard": False, "eval_env": None}, agent, env)
     if (last := checkpoints.latest(folder, job.template)) is None:
         raise InputError(f"The run in {folder} has no checkpoint yet. Resume it first.")
     state = chunks.restored(job, last)
     state = jax.device_put(state.replace(host_replay=None)).replace(host_replay=state.host_replay)
-    return result(
-        job.driver.agent, job.driver.env, state, without_clocks(last.rows), last.iterations
+    return _result(job, state, last.rows)
+
+
+def _result(job: Job, state: TrainState, rows: Rows) -> Run:
+    run = result(
+        job.driver.agent, job.driver.env, state, without_clocks(rows), int(state.iteration)
     )
+    return run.replace(origin=dataclasses.replace(run.origin, seconds=rows["seconds"]))
 
 
 def _run(
@@ -147,7 +169,7 @@ def _run(
     recorder = Recorder(folder, job, done) if folder else None
     with following(watchers.progress, done * job.batch, job.iterations * job.batch, team) as shown:
         state, rows = chunks.run(job, recorder, earlier, watchers, shown.add if shown else None)
-        run = result(job.driver.agent, job.driver.env, state, rows, int(state.iteration))
+        run = _result(job, state, rows)
         if not run.diverged:
             return run
         divergence = jax.device_get(state.divergence)

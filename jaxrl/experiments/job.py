@@ -16,16 +16,25 @@ from jaxrl.core.config import Config
 from jaxrl.core.errors import InputError, check_choice
 from jaxrl.core.protocols import AgentLike, Env
 from jaxrl.core.types import Seed
-from jaxrl.envs.registry import PREFIXES, make, recipe
+from jaxrl.envs.registry import in_suite, make
 from jaxrl.experiments.imports import only_installed
 from jaxrl.storage import migration, tensorboard
 from jaxrl.storage.config_file import require, using
-from jaxrl.storage.description import CustomCodeError, Json, describe, differences, rebuild
+from jaxrl.storage.description import (
+    CustomCodeError,
+    Json,
+    describe,
+    describe_env,
+    differences,
+    rebuild,
+)
 from jaxrl.storage.files import FORMAT, Document
 from jaxrl.training.driver import Driver
+from jaxrl.training.evaluator import Evaluator
 from jaxrl.training.plan import plan
 from jaxrl.training.sharding import MeshLike, as_mesh
 from jaxrl.training.state import TrainState
+from jaxrl.training.warm_start import Carried, Start, carried
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +44,7 @@ class Job:
     Attributes:
         template: The shapes of its state, and their shardings on a mesh.
         config: What config.json says of it.
+        carried: What it takes over from an earlier run, if it is to start.
     """
 
     driver: Driver
@@ -42,6 +52,7 @@ class Job:
     iterations: int
     template: TrainState
     config: Document
+    carried: Carried | None = None
 
     @classmethod
     def checked(
@@ -53,6 +64,8 @@ class Job:
         mesh: MeshLike,
         every: float | None,
         events: bool,
+        evaluator: Evaluator | None = None,
+        start: Start | None = None,
         began_in_format: int = FORMAT,
     ) -> Self:
         """The job of `fit`'s arguments; `every` is checkpoint_every, and `events` tensorboard."""
@@ -63,18 +76,19 @@ class Job:
         check_choice("tensorboard", events, (True, False))
         if events:
             tensorboard.check_installed()
-        driver = Driver(planned, traced_env, mesh)
+        driver = Driver(planned, traced_env, mesh, evaluator)
         template = jax.eval_shape(lambda key: driver.start(key, iterations), key)
         if began_in_format == 1:
             template = jax.eval_shape(migration.old_state, template)
-        config = describe_work(agent, env, key, steps) | {
+        config = describe_work(agent, env, key, steps, evaluator, start) | {
             "shards": 1 if driver.mesh is None else driver.mesh.size,
             "checkpoint_every": describe_interval(every),
             "tensorboard": bool(events),
             "divergence": None,
             "began_in_format": began_in_format,
         }
-        return cls(driver, key, iterations, driver.placed(template), config)
+        arrays = carried(planned, traced_env.spec, start)
+        return cls(driver, key, iterations, driver.placed(template), config, arrays)
 
     @classmethod
     def stored(
@@ -84,18 +98,23 @@ class Job:
         agent: AgentLike | type | None,
         env: Env | None,
         mesh: MeshLike = None,
+        eval_env: Env | None = None,
     ) -> Self:
-        """The job that `config` describes. `agent` and `env` supply code, and must match it."""
+        """The job that `config` describes. The other arguments supply code, and must match it."""
         require(folder, config, "checkpoint_every", "tensorboard")
         agent, env, key = recover_work(folder, config, agent, env)
         with using(folder, "checkpoint_every"):
             every = rebuild(config["checkpoint_every"])
         events, began = config["tensorboard"], migration.first_format(config)
-        return cls.checked(agent, env, key, config["steps"], mesh, every, events, began)
+        evaluator = recover_evaluator(folder, config, env, eval_env)
+        job = cls.checked(
+            agent, env, key, config["steps"], mesh, every, events, evaluator, None, began
+        )
+        return dataclasses.replace(job, config=job.config | {"start": config.get("start", False)})
 
     def start(self) -> TrainState:
         """The state before its first iteration."""
-        state = self.driver.start(self.key, self.iterations)
+        state = self.driver.start(self.key, self.iterations, self.carried)
         if self.config.get("began_in_format") == 1:
             state = self.driver.resume(migration.old_state(state))
         return state
@@ -115,7 +134,14 @@ def describe_interval(every: float | None) -> Json:
     return describe(every)
 
 
-def describe_work(agent: AgentLike, env: Env, key: jax.Array, steps: int) -> Document:
+def describe_work(
+    agent: AgentLike,
+    env: Env,
+    key: jax.Array,
+    steps: int,
+    evaluator: Evaluator | None,
+    start: Start | None,
+) -> Document:
     """The part of config.json that runs and sweeps share."""
     versions = {name: importlib.metadata.version(name) for name in ("jax", "flax", "optax")}
     return {
@@ -125,21 +151,18 @@ def describe_work(agent: AgentLike, env: Env, key: jax.Array, steps: int) -> Doc
         "agents": list(env.spec.agents),
         "key": describe(key),
         "steps": as_count("steps", steps),
+        "eval_every": evaluator and evaluator.every,
+        "eval_episodes": evaluator and evaluator.episodes,
+        "eval_env": evaluator and evaluator.env and describe_env(evaluator.env),
+        "start": start is not None,
     }
-
-
-def describe_env(env: Env) -> Document:
-    """Its name and options if `make` can build it, and otherwise enough to recognise it."""
-    if (found := recipe(env)) is None:
-        return describe(env)
-    return {"name": found[0], "options": describe(found[1])}
 
 
 def rebuild_env(folder: Path, description: Document, /, **changes: object) -> Env:
     """The environment that `folder` describes, with `changes` to its options."""
     if "class" in description:
         raise CustomCodeError(description["class"].removeprefix("custom:"))
-    if ":" in (name := description["name"]) and not name.startswith(PREFIXES):
+    if ":" in (name := description["name"]) and not in_suite(name):
         raise CustomCodeError(name)  # a folder may not name a function to call
     with using(folder, "env"), only_installed(folder):
         return make(name, **rebuild(description["options"]) | changes)
@@ -158,7 +181,7 @@ def recover_work(
     saved, given = config["agent"], agent is not None
     if agent is None or isinstance(agent, type):
         with passed_again("agent"), using(folder, "agent"):
-            agent = rebuild(saved, *_code_of(agent))
+            agent = rebuild(saved, *code_of(agent))
     if migration.first_format(config) == 1:
         saved, agent = migration.old_description(saved), migration.old_agent(agent, env.spec)
     if given:
@@ -167,7 +190,21 @@ def recover_work(
         return agent, env, as_key(rebuild(config["key"]))
 
 
-def _code_of(kind: type | None) -> list[object]:
+def recover_evaluator(
+    folder: Path, config: Document, env: Env, eval_env: Env | None
+) -> Evaluator | None:
+    """That of a run in `env`. `eval_env` supplies code, and must match `config`."""
+    saved = config.get("eval_env")
+    if eval_env is not None:
+        check_same("eval_env", saved, describe_env(eval_env))
+    elif saved is not None:
+        with passed_again("eval_env"):
+            eval_env = rebuild_env(folder, saved)
+    with using(folder, "eval_every"):
+        return Evaluator.of(env, config.get("eval_every"), eval_env, config.get("eval_episodes"))
+
+
+def code_of(kind: type | None) -> list[object]:
     """A user's class, and the code among its defaults, those of agents that it holds included."""
 
     def within(config: object) -> list[object]:

@@ -12,8 +12,9 @@ from rich.console import Console
 
 from jaxrl.core.types import Rows
 from jaxrl.experiments.processes import is_first
+from jaxrl.training.metrics import SIDE, sides
 
-_LINE_SECONDS = 10.0
+_LINE_SECONDS, _MOST_SIDES = 10.0, 4
 
 
 class Progress:
@@ -22,7 +23,7 @@ class Progress:
     def __init__(self, done: int, total: int, team: bool) -> None:
         self._start, self._done, self._total = done, done, total
         self._label = "return per agent" if team else "return"
-        self._return = "none yet"
+        self._return, self._evaluation = "none yet", ""
         self._began = self._printed = self._now = time.perf_counter()
         self._warm: tuple[float, int] | None = None  # time and steps after the first iteration
         console = Console(stderr=True)
@@ -55,9 +56,17 @@ class Progress:
         self._now, self._done = time.perf_counter(), before + runs * int(rows["steps"][-1])
         self._warm = self._warm or (self._now, self._done)
         if (ended := rows["episodes"] > 0).any():
-            mean = np.average(rows["episode_return"][ended], weights=rows["episodes"][ended])
-            self._return = f"{mean:,.2f}"
-        text = f"{self._done:,}/{self._total:,} steps, {self._label} {self._return}"
+
+            def mean(name: str) -> str:
+                return f"{np.average(rows[name][ended], weights=rows['episodes'][ended]):,.2f}"
+
+            rivals = [f"{side} {mean(SIDE + side)}" for side in sides(rows)]
+            self._return = ", ".join(rivals[:_MOST_SIDES]) or mean("episode_return")
+        if "eval_return" in rows and (played := rows["eval_episodes"] > 0).any():
+            latest = rows["eval_return"][played.reshape(len(played), -1).any(1)][-1]
+            self._evaluation = f", greedy {latest.mean():,.2f}"
+        returns = f"{self._label} {self._return}{self._evaluation}"
+        text = f"{self._done:,}/{self._total:,} steps, {returns}"
         if rate := self._rate(*self._warm):
             left = datetime.timedelta(seconds=round((self._total - self._done) / rate))
             text += f", {left} left"

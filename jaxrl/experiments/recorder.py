@@ -1,6 +1,7 @@
 """Writing a run's folder as the run goes."""
 
 import logging
+import math
 import time
 from pathlib import Path
 from typing import Self
@@ -12,7 +13,7 @@ from jaxrl.models.policy import Policy
 from jaxrl.storage import checkpoints, files, run_folder, tensorboard
 from jaxrl.storage.config_file import CONFIG
 from jaxrl.storage.description import rebuild
-from jaxrl.storage.policies import POLICY, save_policy
+from jaxrl.storage.policies import BEST, POLICY, save_policy
 from jaxrl.training.sharding import local
 from jaxrl.training.state import TrainState
 
@@ -76,7 +77,10 @@ class Recorder(Checkpointer):
     def save(self, state: TrainState, rows: Rows) -> None:
         super().save(state, rows)
         policy = local(self._job.driver.agent.policy(state.agent))
+        best = local(state.best)
         on_first(lambda: self._save_policy(policy))
+        if best is not None and best.score > -math.inf and type(best.policy) is Policy:
+            on_first(lambda: save_policy(self._folder / BEST, best.policy))
 
     finish = save
 

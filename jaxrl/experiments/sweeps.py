@@ -1,6 +1,7 @@
 """A sweep with a folder."""
 
 import contextlib
+import dataclasses
 import logging
 import re
 import shutil
@@ -13,6 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl.core.checks import as_count
 from jaxrl.core.errors import InputError
 from jaxrl.core.protocols import AgentLike, Env
 from jaxrl.core.types import PathLike, Rows, Seed
@@ -23,22 +25,28 @@ from jaxrl.experiments.job import (
     describe_interval,
     describe_work,
     passed_again,
+    recover_evaluator,
     recover_work,
 )
 from jaxrl.experiments.processes import is_first, largest, on_first, together
 from jaxrl.experiments.progress import Progress, following
 from jaxrl.experiments.recorder import Checkpointer
+from jaxrl.experiments.table import without_clocks
 from jaxrl.models.policy import Policy
 from jaxrl.storage import checkpoints, files, history, run_folder
 from jaxrl.storage.config_file import CONFIG, require, using
 from jaxrl.storage.description import describe, in_words, rebuild
 from jaxrl.storage.files import Document
-from jaxrl.storage.policies import POLICIES, save_policy
-from jaxrl.training.grid import Grid
+from jaxrl.storage.policies import BEST, POLICIES, save_policy
+from jaxrl.training.evaluator import Evaluator
+from jaxrl.training.grid import LISTED, Axes, Grid, Settings, sweep_axes
+from jaxrl.training.metrics import counted_by
 from jaxrl.training.sharding import fetch
 from jaxrl.training.state import TrainState
+from jaxrl.training.summary import Score
 from jaxrl.training.sweep import Batch, Ended, SweepPlan
 from jaxrl.training.sweep_result import Member, Sweep
+from jaxrl.training.warm_start import Start
 
 _log = logging.getLogger("jaxrl")
 _RUNNING = "running"  # what the folder of an unfinished batch's checkpoints begins with
@@ -50,38 +58,55 @@ def fit_sweep(
     key: Seed,
     *,
     steps: int,
-    seeds: int,
     out: PathLike,
+    seeds: int = 1,
     grid: Grid | None = None,
+    settings: Settings | None = None,
     max_parallel: int | None = None,
     checkpoint_every: float | None = None,
     progress: bool = True,
     stop: Callable[[], bool] | None = None,
+    eval_every: int | None = None,
+    eval_env: Env | None = None,
+    eval_episodes: int | None = None,
+    start: Start | None = None,
+    rescore: int = 0,
+    metric: str = "episode_return",
 ) -> Sweep:
     """`sweep` with a folder, progress and checkpoints, as `fit` is to `train`.
 
     Args:
-        agent: As in `sweep`, like `env`, `key`, `steps`, `seeds`, `grid` and `max_parallel`.
+        agent: As in `sweep`, like the arguments that are not listed here.
         out: A new folder for config.json, metrics.csv, checkpoints/ and policies/. A policy's
             folder has a name such as `lam=0.9,seed=3`, and a diverged run has none.
         checkpoint_every: As in `fit`, like `progress` and `stop`.
+        rescore: On how many fresh seeds to train the best setting at the end, for `winner`.
+        metric: By which that one is chosen, as in `Sweep.summary`.
 
     Returns:
         The sweep. If it was stopped it is not `finished`, and `resume` goes on with it.
     """
     watchers = chunks.Watchers(None, progress, stop)
     folder = files.as_path("out", out)
-    plan = SweepPlan.checked(agent, env, key, steps, seeds, grid, max_parallel)
-    config = describe_work(agent, env, plan.key, steps) | {
-        "grid": _describe_grid(plan),
+    if not isinstance(metric, str) or (counted_by(metric) == "eval_episodes" and not eval_every):
+        raise InputError(f"metric must name one that the runs log; got {metric!r}.")
+    evaluator, axes = (
+        Evaluator.of(env, eval_every, eval_env, eval_episodes),
+        sweep_axes(grid, seeds, settings),
+    )
+    plan = SweepPlan.checked(agent, env, key, steps, axes, max_parallel, False, evaluator, start)
+    config = describe_work(agent, env, plan.key, steps, evaluator, start) | {
+        **_describe_axes(plan.axes),
         "max_parallel": plan.max_parallel,
         "checkpoint_every": describe_interval(checkpoint_every),
-        "axes": {name: _labels(values) for name, values in plan.axes.items()},
         "axis_order": list(plan.axes),
+        "rescore": as_count("rescore", rescore, 0),
+        "metric": metric,
         "finished": False,
     }
     with contextlib.ExitStack() as stack:
-        on_first(lambda: stack.enter_context(run_folder.created(folder, "sweep", config)))
+        created = run_folder.created(folder, "sweep", config, plan.carried)
+        on_first(lambda: stack.enter_context(created))
         return _SweepFolder(folder, config, plan).finish(watchers)
 
 
@@ -90,10 +115,12 @@ def resume_sweep(
     config: Document,
     agent: AgentLike | type | None,
     env: Env | None,
+    eval_env: Env | None,
     grid: Grid | None,
+    settings: Settings | None,
     watchers: chunks.Watchers,
 ) -> Sweep:
-    """Finish the sweep in `folder`, which the caller holds. The next three supply code."""
+    """Finish the sweep in `folder`, which the caller holds. The next five supply code."""
     if config["format"] == 1:
         raise InputError(
             f"The sweep in {folder} is from jaxrl 0.1, which stored neither its grid nor "
@@ -108,15 +135,17 @@ def resume_sweep(
     require(folder, config, "grid", "max_parallel", "axes", "finished")
 
     def planned() -> SweepPlan:
-        work = recover_work(folder, config, agent, env)
+        own, own_env, key = recover_work(folder, config, agent, env)
         with passed_again("grid"), using(folder, "grid"):
             values = rebuild(config["grid"]) if grid is None else grid
-        seeds = len(config["axes"].get("seed", ()))
-        plan = SweepPlan.checked(*work, config["steps"], seeds, values, config["max_parallel"])
-        check_same("grid", config["grid"], _describe_grid(plan))
-        # The saved runs are found by their place on the axes.
-        check_same("grid", config["axes"], {name: _labels(x) for name, x in plan.axes.items()})
-        return plan
+        with passed_again("settings"), using(folder, "settings"):
+            listed = rebuild(config.get("settings")) if settings is None else settings
+        axes = sweep_axes(values, len(config["axes"].get("seed", ())), listed)
+        for name, described in _describe_axes(axes).items():  # runs are found by their place
+            check_same(name.replace("axes", "grid"), config.get(name), described)
+        evaluator = recover_evaluator(folder, config, own_env, eval_env)
+        how = config["max_parallel"], False, evaluator, run_folder.read_start(folder, config)
+        return SweepPlan.checked(own, own_env, key, config["steps"], axes, *how)
 
     return _SweepFolder(folder, config, together(planned)).finish(watchers)
 
@@ -153,9 +182,25 @@ class _SweepFolder:
                         progress.skip(steps)
                 done += steps
         runs = self._plan.results(self._batches)
-        if runs.finished:
+        if not runs.finished:
+            return runs
+        on_first(lambda: self._write_summary(runs, finished=True))
+        return self._with_winner(runs) if self._config.get("rescore") else runs
+
+    def _with_winner(self, runs: Sweep) -> Sweep:
+        """The best setting's scores on fresh seeds are kept in config.json."""
+        if runs.diverged.all():
+            return runs
+        seeds, metric = self._config["rescore"], self._config["metric"]
+        if (stored := self._config.get("winner")) is None:
+            winner = runs.rescore(seeds, metric)
+            self._config["winner"] = describe(vars(winner) | {"scores": tuple(winner.scores)})
             on_first(lambda: self._write_summary(runs, finished=True))
-        return runs
+        else:
+            fields = rebuild({name: x for name, x in stored.items() if name != "setting"})
+            fields["scores"] = np.array(fields["scores"])
+            winner = Score(runs.summary(metric).best.setting, **fields)
+        return dataclasses.replace(runs, winner=winner)
 
     def _train(
         self, batch: Batch, watchers: chunks.Watchers, progress: Progress | None, done: int
@@ -163,7 +208,7 @@ class _SweepFolder:
         """Train from the batch's last checkpoint, if it has one. Also: whether it was stopped."""
         driver, runs = batch.driver, len(batch.members)
         template = driver.placed(jax.eval_shape(lambda: driver.start(batch.key, batch.iterations)))
-        job = Job(driver, batch.key, batch.iterations, template, self._config)
+        job = Job(driver, batch.key, batch.iterations, template, self._config, self._plan.carried)
         # On other devices the runs may fall into other batches, which these do not fit.
         first, size = f"{_RUNNING}-{batch.members[0].index}", template.divergence.iteration.size
         folder = self._folder / history.CHECKPOINTS / f"{first}-{runs}-{size}"
@@ -178,22 +223,23 @@ class _SweepFolder:
             show = partial(progress.add, before=done, runs=runs)
         state, rows = chunks.run(job, Checkpointer(folder, job, saved), earlier, watchers, show)
         stopped = int(state.iteration) < batch.iterations and not driver.has_failed(state)
-        return batch.ended(state, rows), stopped
+        return batch.ended(state, without_clocks(rows), float(rows["seconds"][-1])), stopped
 
     def _load(self, members: list[Member]) -> list[Ended] | None:
         """None unless all are intact: the size of a batch affects its rounding."""
         places = [self._place(history.CHECKPOINTS, member) for member in members]
         if not all(map(checkpoints.exists, places)):
             return None
-        program = jax.tree.structure(members[0].agent)
+        program = jax.tree.structure((members[0].agent, members[0].env))
         if program not in self._templates:
             self._templates[program] = self._plan.template(members[0])
         try:
             ends = [checkpoints.read(place, self._templates[program]) for place in places]
         except files.DamagedError:
             return None
+        seconds = dict(enumerate(np.array(self._config.get("seconds", []), float).flat))
         return [
-            Ended([member], *jax.tree.map(itemgetter(None), fetch((end.state, end.rows))))
+            Ended.alone(member, fetch(end.state), end.rows, seconds.get(member.index, np.nan))
             for member, end in zip(members, ends, strict=True)
         ]
 
@@ -219,6 +265,8 @@ class _SweepFolder:
                 policy = member.agent.policy(jax.device_put(state.agent))
                 if type(policy) is Policy and state.divergence.iteration < 0:
                     save_policy(self._place(POLICIES, member), policy)
+                if type(policy) is Policy and state.best and state.best.score > -np.inf:
+                    save_policy(self._place(BEST, member), state.best.policy)
 
     def _write_summary(self, runs: Sweep, *, finished: bool) -> None:
         """Write metrics.csv, or add the last batch to it, and then config.json."""
@@ -240,6 +288,7 @@ class _SweepFolder:
             files.write_file(path, (header + lines(self._batches)).encode())
         self._header = header
         outcome = {"finished": finished, "diverged": runs.diverged.tolist()}
+        outcome["seconds"] = np.where(np.isnan(runs.seconds), None, runs.seconds.round(3)).tolist()
         files.write_document(self._folder / CONFIG, "sweep", self._config | outcome)
 
     def _place(self, within: str, member: Member) -> Path:
@@ -253,8 +302,13 @@ def run_name(place: Mapping[str, object]) -> str:
     return ",".join(f"{axis}={_safe(value)}" for axis, value in place.items())
 
 
-def _describe_grid(plan: SweepPlan) -> Document:
-    return {name: describe(values) for name, values in plan.axes.items() if name != "seed"}
+def _describe_axes(axes: Axes) -> Document:
+    """The values of the axes, and their labels. A listed setting's label is its index."""
+    return {
+        "settings": describe(axes.get(LISTED)),
+        "grid": {name: describe(x) for name, x in axes.items() if name not in (LISTED, "seed")},
+        "axes": {name: _labels(range(len(x)) if name == LISTED else x) for name, x in axes.items()},
+    }
 
 
 def _at(axes: Mapping[str, Sequence[object]], place: tuple[int, ...]) -> dict[str, Any]:

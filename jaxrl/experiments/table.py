@@ -4,6 +4,7 @@ import numpy as np
 
 from jaxrl.core.errors import InputError
 from jaxrl.core.types import Rows
+from jaxrl.training.metrics import counted_by
 
 CLOCKS = ("iteration", "steps", "seconds")
 
@@ -27,13 +28,17 @@ class Table:
         done, elapsed = self.done + count, self._seconds + seconds * count / len(count)
         clocks = done - 1, done * self._batch, elapsed.round(3)
         rows = dict(zip(CLOCKS, clocks, strict=True)) | metrics
+        first = self.done
         self._store(rows)
         self._seconds += seconds
-        return rows
+        return self.rows(first)
 
-    def rows(self) -> Rows:
-        """All so far."""
-        return {name: column[: self.done] for name, column in self._columns.items()}
+    def rows(self, first: int = 0, stop: int | None = None) -> Rows:
+        """Those from `first` up to `stop`, or to the latest."""
+        return {
+            name: x[first : self.done if stop is None else stop]
+            for name, x in self._columns.items()
+        }
 
     def _store(self, rows: Rows) -> None:
         if not self._columns:
@@ -41,11 +46,22 @@ class Table:
                 name: np.empty((self._iterations, *x.shape[1:]), x.dtype)
                 for name, x in rows.items()
             }
-        if changed := sorted(rows.keys() ^ self._columns.keys()):
+        # An environment may report a number in some episodes only.
+        changed = sorted(rows.keys() ^ self._columns.keys())
+        if changed := [
+            name for name in changed if not counted_by(name) and name != "eval_episodes"
+        ]:
             raise InputError(f"The agent's metrics have changed since the run began: {changed}.")
         for name, x in rows.items():
-            self._columns[name][self.done : self.done + len(x)] = x
+            if name not in self._columns:
+                self._columns[name] = np.full((self._iterations, *x.shape[1:]), _gap(x), x.dtype)
+        for name, column in self._columns.items():
+            column[self.done : self.done + len(rows["steps"])] = rows.get(name, _gap(column))
         self.done += len(rows["steps"])
+
+
+def _gap(column: np.ndarray) -> float:
+    return np.nan if column.dtype.kind == "f" else 0
 
 
 def without_clocks(rows: Rows) -> Rows:

@@ -86,7 +86,11 @@ class Encoder(struct.PyTreeNode):
         return sort_sets(self.spec, obs.value), obs.alive
 
     def __call__(self, obs: Obs) -> Nested:
-        """A batch of observations as a torso takes it, with the nesting of their space."""
+        """A batch of observations as a torso takes it, with the nesting of their space.
+
+        In a turn-based game that is `{"observation": ..., "turn": ...}`. The second has a flag for
+        waiting, and the player's seat, one-hot.
+        """
 
         def encode(part: ArraySpace, statistics: Statistics | None, x: jax.Array) -> jax.Array:
             if not isinstance(part, Box):
@@ -97,6 +101,8 @@ class Encoder(struct.PyTreeNode):
 
         value, alive = self._read(obs)
         inputs = map_space(encode, self.space, self.statistics, value)
+        if self.spec.turn_based and self.team:
+            inputs = {"observation": inputs, "turn": self._turn(as_observation(obs))}
         if not (self.central and self.team):
             return inputs
         if alive is not None:
@@ -105,6 +111,15 @@ class Encoder(struct.PyTreeNode):
         # A team's images keep their shape, and its agent axis counts as channels.
         images = has_image(self.space, self.image_layout)
         return inputs if images else flatten(jax.vmap(flatten, 1, 1)(inputs))
+
+    def _turn(self, obs: Observation) -> jax.Array:
+        def nobody(part: ArraySpace, x: jax.Array) -> jax.Array:
+            return jnp.zeros(x.shape[: x.ndim - len(part.shape)], bool)
+
+        waiting = jax.tree.leaves(map_space(nobody, self.space, obs.value))[0]
+        waiting = waiting if obs.mask is None else ~obs.mask.any(-1)
+        seats = jnp.broadcast_to(jnp.eye(self.team[0], dtype=bool), (*waiting.shape, *self.team))
+        return jnp.concatenate([waiting[..., None], seats], -1, dtype=jnp.float32)
 
     def update(self, obs: Obs) -> Self:
         """This encoder with a batch in its statistics. Only agents that are present count."""

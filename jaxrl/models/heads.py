@@ -7,6 +7,7 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from jaxrl.core.errors import InputError
@@ -161,6 +162,9 @@ def masked_choices(logits: jax.Array, spec: EnvSpec, mask: Array | None) -> Cate
     if mask is not None:
         if mask.shape != logits.shape:
             raise InputError(f"mask must have shape {logits.shape}; got {mask.shape}.")
+        if spec.turn_based:  # a player that waits passes, by its first choice
+            first = np.concatenate([np.arange(size) == 0 for size in spec.choices])
+            mask = jnp.where(mask.any(-1, keepdims=True), mask, np.broadcast_to(first, mask.shape))
         logits = jnp.where(mask, logits, MASKED)
     if spec.action_used is not None:  # lower still, in case the mask forbids everything
         logits = jnp.where(jnp.broadcast_to(spec.action_used, logits.shape), logits, 2 * MASKED)

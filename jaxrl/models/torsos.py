@@ -11,7 +11,6 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxrl.core.types import Nested
-from jaxrl.models import activations
 from jaxrl.models.products import product
 
 
@@ -31,8 +30,8 @@ PRECISIONS = {
 
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
-    "tanh": activations.tanh,
-    "relu": activations.relu,
+    "tanh": jnp.tanh,
+    "relu": nn.relu,
     "silu": nn.silu,
 }
 

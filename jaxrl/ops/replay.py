@@ -148,4 +148,4 @@ def _rows[Tree](tree: Tree, rows: Array) -> Tree:
 
 def _plain(steps: Transition) -> Transition:
     obs, next_obs = as_observation(steps.obs), as_observation(steps.next_obs)
-    return steps.replace(obs=obs, next_obs=next_obs, extras=None)
+    return steps.replace(obs=obs, next_obs=next_obs, extras=None, info=None)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -15,11 +15,14 @@ from jaxrl.core.types import PathLike, Rows
 from jaxrl.reports.advice import settings_of
 from jaxrl.reports.baselines import Baselines
 from jaxrl.reports.improvement import Trial
+from jaxrl.storage.description import describe, describe_env
 from jaxrl.storage.files import as_path
 from jaxrl.storage.history import read_history
 from jaxrl.training.acting import Actor
+from jaxrl.training.grid import ENV, LISTED
+from jaxrl.training.metrics import SIDE, sides
 from jaxrl.training.state import Divergence, Run
-from jaxrl.training.summary import label
+from jaxrl.training.summary import labels
 from jaxrl.training.sweep_result import Sweep
 
 type Source = PathLike | Run | Sweep
@@ -33,12 +36,14 @@ class Member:
     Attributes:
         settings: Its agent's, if they are known.
         place: Its value on each axis of a sweep.
+        setting: What the sweep changed for it.
     """
 
     metrics: Rows
     divergence: str | None
     settings: dict[str, object] | None
     place: Place
+    setting: Place = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,19 +74,24 @@ class Curves:
             diverged = config.get("diverged", False) if history.axes else recorded
             # An agent of a user's own that is no dataclass is stored as its class alone.
             agent = {name: x for name, x in config.get("agent", {}).items() if name != "class"}
-            settings = _settings(history.metrics, history.axes, diverged, agent or None)
+            metrics = _with_seconds(history.metrics, config.get("seconds"))
+            axes = history.axes, config.get("settings") or ()
+            settings = _settings(metrics, *axes, diverged, agent or None)
             return cls(as_path("source", source).name, settings, bool(config.get("agents")), config)
         if isinstance(source, Sweep):
-            own = source.agent
-            fields: dict[str, object] = vars(own) if dataclasses.is_dataclass(own) else {}
-            config = {"agent": {"class": type(own).__name__, **fields}, "axes": source.axes}
-            settings = _settings(source.metrics, source.axes, source.diverged, settings_of(own))
+            own, listed = source.agent, source.axes.get(LISTED, ())
+            places = source.axes | ({LISTED: tuple(range(len(listed)))} if listed else {})
+            config = _described(own, source.env) | {"axes": places, "settings": listed}
+            config["winner"] = source.winner and vars(source.winner)
+            metrics = _with_seconds(source.metrics, source.seconds)
+            settings = _settings(metrics, places, listed, source.diverged, settings_of(own))
             curves = cls("Sweep", settings, bool(source.env.spec.agents), config)
             return curves.played_with(lambda: source.env, lambda at: source.select(**at).policy)
         if isinstance(source, Run):
-            spec = getattr(source.policy, "spec", None)
-            curves = cls("Run", {"": _members(source)}, bool(spec and spec.agents), {})
-            if (env := source.origin.env) is None:
+            spec, origin = getattr(source.policy, "spec", None), source.origin
+            config = _described(origin.agent, origin.env)
+            curves = cls("Run", {"": _members(source)}, bool(spec and spec.agents), config)
+            if (env := origin.env) is None:
                 return curves
             return curves.played_with(lambda: env, lambda _: source.policy)
         raise InputError(
@@ -95,16 +105,52 @@ class Curves:
 
     def trial(self, member: Member) -> Trial | None:
         """The means to play a member's final policy, if there are any."""
-        if self._players is None:
+        # In another environment its returns would not be those of the baselines.
+        if self._players is None or any(name.startswith(ENV) for name in member.setting):
             return None
         baselines, policy = self._players
         return Trial(baselines, partial(policy, member.place))
+
+    def by_side(self, name: str = "episode_return") -> Self:
+        """These curves, or for rivals' "episode_return" a curve for each side of each setting."""
+        members = [member for members in self.settings.values() for member in members]
+        rivals = next(filter(None, (sides(member.metrics) for member in members)), [])
+        if name != "episode_return" or not rivals:
+            return self
+
+        def own(member: Member, side: str) -> Member:
+            metrics = member.metrics | {name: member.metrics[SIDE + side]}
+            return dataclasses.replace(
+                member, metrics=metrics, setting=member.setting | {"side": side}
+            )
+
+        settings = {
+            ", ".join(filter(None, [setting, side])): [own(member, side) for member in members]
+            for setting, members in self.settings.items()
+            for side in rivals
+        }
+        return dataclasses.replace(self, settings=settings)
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of one iteration's entry, for each metric."""
         first = next(iter(self.settings.values()))[0]
         return {name: column.shape[1:] for name, column in first.metrics.items()}
+
+
+def _described(agent: object, env: Env | None) -> dict[str, Any]:
+    """As in config.json, as far as they are known."""
+    own = {} if agent is None else {"agent": describe(agent)}
+    return own if env is None else own | {"env": describe_env(env)}
+
+
+def _with_seconds(metrics: Rows, totals: object) -> Rows:
+    """A sweep's metrics, with each run's seconds spread evenly over its steps."""
+    if totals is None:
+        return metrics
+    steps = metrics["steps"]
+    shares = steps / np.fmax.reduce(steps, -1, keepdims=True, initial=1)
+    return metrics | {"seconds": np.array(totals, float)[..., None] * shares}
 
 
 def _members(run: Run) -> list[Member]:
@@ -114,13 +160,19 @@ def _members(run: Run) -> list[Member]:
         columns = {name: np.asarray(x[at], float) for name, x in metrics.items()}
         rows = len(columns["episodes"])
         columns.setdefault("steps", np.linspace(0, run.steps, rows + 1)[1:])
+        if run.origin.seconds is not None:
+            columns["seconds"] = run.origin.seconds
         own = Divergence(divergence.iteration[at], divergence.quantity[at])
         members.append(Member(columns, own.describe(), settings_of(run.origin.agent), {}))
     return members
 
 
 def _settings(
-    metrics: Rows, axes: dict[str, Any], diverged: Any, agent: dict[str, object] | None
+    metrics: Rows,
+    axes: dict[str, Any],
+    listed: Sequence[Place],
+    diverged: Any,
+    agent: dict[str, object] | None,
 ) -> dict[str, list[Member]]:
     shape = tuple(map(len, axes.values()))
     if axes:
@@ -130,14 +182,15 @@ def _settings(
         )
     settings: dict[str, list[Member]] = {}
     for at in np.ndindex(shape):
-        values = zip(axes.items(), at[:-1], strict=False)  # the last axis is the seed
-        name = ", ".join(f"{axis}={label(options[i])}" for (axis, options), i in values)
+        place = {axis: options[i] for (axis, options), i in zip(axes.items(), at, strict=True)}
+        setting = dict(listed[place[LISTED]]) if listed else {}
+        setting |= {axis: x for axis, x in place.items() if axis not in (LISTED, "seed")}
+        name = labels(setting) or ("unchanged" if listed else "")
         ran = ~np.isnan(metrics["steps"][at])  # shorter runs are padded
         columns = {metric: np.asarray(x[at][ran], float) for metric, x in metrics.items()}
         members = settings.setdefault(name, [])
         while len(members) > (at[-1] if at else 0):  # two settings may print alike
             members = settings.setdefault(name := name + "'", [])
-        place = {axis: options[i] for (axis, options), i in zip(axes.items(), at, strict=True)}
-        own = agent and agent | place
-        members.append(Member(columns, diverged[at] if axes else diverged, own, place))
+        own = agent and agent | setting
+        members.append(Member(columns, diverged[at] if axes else diverged, own, place, setting))
     return settings

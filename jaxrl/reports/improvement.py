@@ -25,10 +25,15 @@ _OPENING = "The return did not improve"
 
 @dataclasses.dataclass(frozen=True)
 class Trial:
-    """The means to play a run's final policy. Either may raise a `JaxrlError`."""
+    """The means to play a run's final policy. Either may raise a `JaxrlError`.
+
+    Attributes:
+        rivals: Whether each of its sides is to play against random opponents.
+    """
 
     baselines: Baselines
     policy: Callable[[], Actor]
+    rivals: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,7 +135,10 @@ def _by_play(curve: _Curve | None, silent: bool, trial: Trial) -> Stall | None:
     if curve and curve.soared and not (idle_is_free or curve.slight):
         return None
 
-    final, random = baselines.returns(trial.policy(), steps), baselines.random(steps)
+    final, random = (
+        baselines.returns(trial.policy(), steps, trial.rivals),
+        baselines.random(steps, trial.rivals),
+    )
     scores = f"the final policy scores {final.mean():.4g}, and a random policy {random.mean():.4g}"
     if (idle_is_free and final.mean() <= zero) or (curve and curve.only_saves(final.mean())):
         return Stall(f"{_OPENING}, except by avoiding costs: {scores}.", starved=True)

@@ -1,4 +1,4 @@
-"""One self-contained HTML page about a run or a sweep."""
+"""One self-contained HTML page about a run, a sweep or a comparison."""
 
 import base64
 import io
@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import to_hex
 
-from jaxrl.reports import plots
+from jaxrl.reports import plots, tables
+from jaxrl.reports.comparison import Comparison, final
 from jaxrl.reports.curves import Curves, Member
 from jaxrl.reports.findings import Finding, fill
 from jaxrl.reports.run_findings import LEAST_ITERATIONS, examine
+from jaxrl.storage.description import rebuild
 from jaxrl.storage.files import write_file
-from jaxrl.training.summary import Score, final_score, label
+from jaxrl.training.summary import Score, label, labels
 
-_MOST_HISTOGRAMS = 12
+_MOST_HISTOGRAMS, _MOST_SCORES = 12, 24
 
 
 def write_page(curves: Curves, path: Path) -> None:
@@ -23,22 +25,71 @@ def write_page(curves: Curves, path: Path) -> None:
     members = [member for members in curves.settings.values() for member in members]
     histograms = list(curves.settings) if "advantage_histogram" in curves.shapes else []
     statistics = [name for name in plots.TITLES if name in curves.shapes]
+    scores, sided = [name for name in curves.shapes if _is_score(name)], curves.by_side()
     page = fill(
         "page.html",
         title=curves.title,
         summary=_summary(curves, members),
         scale=plots.title(curves, "episode_return"),
-        rows=_rows(curves),
+        rows=_rows(sided),
+        winner=_winner(curves.config.get("winner")),
         seeds=max(map(len, curves.settings.values())),
         findings=_findings(curves),
         short=max(len(member.metrics["steps"]) for member in members) < LEAST_ITERATIONS,
-        curve=[_metric(curves, n, (10, 3.6)) for n in ["episode_return"] if n in curves.shapes],
+        curve=[_metric(sided, n, (10, 3.6)) for n in ["episode_return"] if n in curves.shapes],
+        scores=[_metric(curves, name, (3.7, 2.5)) for name in scores[:_MOST_SCORES]],
+        legend=_legend(list(curves.settings))
+        if sided is not curves and any(curves.settings)
+        else [],
         statistics=[_metric(curves, name, (3.7, 2.5)) for name in statistics],
         histograms=[_histogram(curves, name) for name in histograms[:_MOST_HISTOGRAMS]],
         left_out=len(histograms[_MOST_HISTOGRAMS:]),
         config=_config(curves.config),
     )
     write_file(path, page.encode(errors="replace"))
+
+
+def write_comparison(comparison: Comparison, path: Path) -> None:
+    """Write the page of `comparison` to `path`."""
+
+    def panel(env: str, x: str) -> tuple[str, str]:
+        figure = plots.Plot((3.9, 2.9), layout="constrained")
+        plots.draw_comparison(comparison, env, x, figure.add_subplot())
+        return f"{env}, by {x}", _embedded(figure)
+
+    envs, rows = comparison.envs, comparison.rows
+    axes = [x for x in ("steps", "seconds") if plots.has_axis(comparison, x)]
+    page = fill(
+        "comparison.html",
+        title="Comparison",
+        metric=comparison.metric,
+        envs=envs,
+        legend=_legend(comparison.methods),
+        rows=tables.grid(rows, envs),
+        number=tables.number,
+        scales=comparison.scales if len(envs) > len(comparison.runs) else {},
+        panels={x: [panel(env, x) for env in envs] for x in axes},
+        texts={form: write(rows, envs) for form, write in tables.FORMS.items()},
+    )
+    write_file(path, page.encode(errors="replace"))
+
+
+def _legend(names: list[str]) -> list[tuple[str, str]]:
+    return list(zip(names, map(to_hex, plots.colours(len(names))), strict=True))
+
+
+def _is_score(name: str) -> bool:
+    return name.startswith(("info/", "eval_return", "eval_info/"))
+
+
+def _winner(score: dict[str, Any] | None) -> str:
+    if score is None:
+        return ""
+    iqm, low, high = (tables.number(rebuild(score[name])) for name in ("iqm", "low", "high"))
+    return (
+        f"The best setting, {labels(score['setting'])}, scored {iqm} ({low} to {high}) on "
+        f"{len(score['scores'])} fresh seeds."
+    )
 
 
 def _summary(curves: Curves, members: list[Member]) -> str:
@@ -53,24 +104,19 @@ def _summary(curves: Curves, members: list[Member]) -> str:
 
 def _rows(curves: Curves) -> list[dict[str, Any]]:
     """Each setting's return in the last tenth of training."""
-
-    def final(member: Member) -> float:
-        columns = (member.metrics.get(name, np.zeros(0)) for name in ("episode_return", "episodes"))
-        return final_score(*columns)
-
-    rows = []
-    for (name, members), colour in zip(curves.settings.items(), plots.colours(curves), strict=True):
+    rows, number = [], tables.number
+    for members, (name, colour) in zip(
+        curves.settings.values(), _legend([*curves.settings]), strict=True
+    ):
         diverged = np.array([member.divergence is not None for member in members])
-        score = Score.of({}, np.array([final(member) for member in members]), diverged)
-        value = "none" if np.isnan(score.iqm) else _number(score.iqm)
-        interval = "" if np.isnan(score.low) else f"{_number(score.low)} to {_number(score.high)}"
+        score = Score.of(
+            {}, np.array([final(member, "episode_return") for member in members]), diverged
+        )
+        value = "none" if np.isnan(score.iqm) else number(score.iqm)
+        interval = "" if np.isnan(score.low) else f"{number(score.low)} to {number(score.high)}"
         shown = {"value": value, "interval": interval, "diverged": score.diverged}
-        rows.append({"name": name, "colour": to_hex(colour), **shown})
+        rows.append({"name": name, "colour": colour, **shown})
     return rows
-
-
-def _number(x: float) -> str:
-    return f"{x:,.0f}" if 1e3 <= abs(x) < 1e12 else f"{x:.4g}"
 
 
 def _findings(curves: Curves) -> list[tuple[str, Finding]]:

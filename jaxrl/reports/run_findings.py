@@ -1,5 +1,6 @@
 """Findings about a whole run. Each must last: any run has bad iterations, most of all at first."""
 
+import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
@@ -14,6 +15,7 @@ from jaxrl.reports.baselines import Baselines
 from jaxrl.reports.findings import Finding
 from jaxrl.reports.improvement import Stall, Trial, find_stall
 from jaxrl.reports.symptoms import Check
+from jaxrl.training.metrics import SIDE, sides
 from jaxrl.training.plan import traceable_env
 from jaxrl.training.state import Run
 
@@ -43,7 +45,7 @@ def diagnose_run(
             f"run must be a Run or a dict of its metrics; got {type(run).__name__}. "
             "For a sweep, `select` one run or write a `report`."
         )
-    columns = {name: as_array(name, x) for name, x in metrics.items() if name in _READ}
+    columns = {name: as_array(name, x) for name, x in metrics.items() if _is_read(name)}
     if not columns:
         raise InputError(f"The metrics must include some of: {', '.join(sorted(_READ))}.")
     shapes = {x.shape for x in columns.values()}
@@ -75,6 +77,9 @@ def examine(
 ) -> list[Finding]:
     """`diagnose_run` of checked metrics, given what was recorded of a divergence."""
     columns = {name: x for name, x in metrics.items() if name in _READ}
+    if sides(metrics):  # their mean return shows no gain: only play against chance does
+        columns.pop("episode_return", None)
+        trial = trial and dataclasses.replace(trial, rivals=True)
     rows, seen = max(map(len, columns.values()), default=0), None
     for name, x in columns.items():
         if name not in _OF_EPISODES and (bad := ~np.isfinite(x[:rows])).any():
@@ -106,6 +111,10 @@ def examine(
     findings += look(symptoms.OF_UPDATES) + collapse
     # A policy that has found its answer is right to be sure of it.
     return findings + (look(symptoms.OF_CERTAINTY) if stall or collapse else [])
+
+
+def _is_read(name: str) -> bool:
+    return name in _READ or str(name).startswith(SIDE)
 
 
 def _advice(stall: Stall, metrics: Mapping[str, np.ndarray], settings: Settings) -> str:

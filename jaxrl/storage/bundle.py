@@ -16,13 +16,14 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
 import jax
 import numpy as np
 from filelock import FileLock
 
 from jaxrl.core.errors import InputError
+from jaxrl.core.records import by_path as by_path
 from jaxrl.storage import blocks, files
 from jaxrl.storage.blocks import Array
 from jaxrl.storage.files import DamagedError, Document
@@ -60,11 +61,6 @@ class _Checksum:
     def add(self, block: np.ndarray) -> np.ndarray:
         self.value = zlib.crc32(np.ravel(block).view(np.uint8).data, self.value)
         return block
-
-
-def by_path(tree: object) -> dict[str, Any]:
-    """The leaves of `tree`, by names such as `.params['head']['bias']`."""
-    return {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def paths[Tree](tree: Tree) -> Tree:

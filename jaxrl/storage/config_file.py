@@ -26,14 +26,18 @@ def _is_table(x: object) -> bool:
     return isinstance(x, dict) and all(isinstance(row, list) and row for row in x.values())
 
 
+def _is_env(x: object) -> bool:
+    return _has(x, "class", str) or (_has(x, "name", str) and _has(x, "options", dict))
+
+
+_ENV = 'an object such as {"name": "simple_spread", "options": {}}'
 _COUNT = _is_count, "a whole number of at least 1"
 _TABLE = _is_table, "an object with a list of values for each name"
 _ENTRIES: dict[str, tuple[Callable[[object], bool], str]] = {
     "agent": (lambda x: _has(x, "class", str), 'an object with a "class" and its settings'),
-    "env": (
-        lambda x: _has(x, "class", str) or (_has(x, "name", str) and _has(x, "options", dict)),
-        'an object such as {"name": "simple_spread", "options": {}}',
-    ),
+    "env": (_is_env, _ENV),
+    "eval_env": (lambda x: x is None or _is_env(x), f"null, or {_ENV}"),
+    "settings": (lambda x: x is None or isinstance(x, list), "null, or a list of settings"),
     "agents": (lambda x: isinstance(x, list), "a list of names"),
     "axis_order": (lambda x: isinstance(x, list), "a list of names"),
     "versions": (lambda x: isinstance(x, dict), "an object"),
@@ -48,7 +52,11 @@ _ENTRIES: dict[str, tuple[Callable[[object], bool], str]] = {
 
 def read_config(folder: Path, *kinds: str) -> Document:
     """The config.json of one of `kinds` in `folder`, with the form of its entries checked."""
-    config = read_document(folder / CONFIG, *kinds)
+    return checked_config(folder, read_document(folder / CONFIG, *kinds))
+
+
+def checked_config(folder: Path, config: Document) -> Document:
+    """`config`, which was read in `folder`, with the form of its entries checked."""
     for name, (fits, expected) in _ENTRIES.items():
         if name in config and not fits(config[name]):
             raise DamagedError(

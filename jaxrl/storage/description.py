@@ -14,10 +14,12 @@ import numpy as np
 from jaxrl.agents.registry import AGENTS
 from jaxrl.core.config import Schedule
 from jaxrl.core.errors import InputError
+from jaxrl.core.protocols import Env
 from jaxrl.core.records import Observation, PerEnv, Transition
 from jaxrl.core.spaces import Box, Declared, Dict, Discrete, MultiDiscrete, Tuple
 from jaxrl.core.spec import EnvSpec
 from jaxrl.core.static import Static
+from jaxrl.envs.registry import recipe
 from jaxrl.models.encoding import Encoder
 from jaxrl.models.heads import HEADS
 from jaxrl.models.modules import Nnx
@@ -169,3 +171,10 @@ def in_words(description: Json) -> str:
 
 def _is_plain(description: Json) -> bool:
     return description is not None and not isinstance(description, dict)
+
+
+def describe_env(env: Env) -> dict[str, Json]:
+    """Its name and options if `make` can build it, and otherwise enough to recognise it."""
+    if (found := recipe(env)) is None:
+        return describe(env)
+    return {"name": found[0], "options": describe(found[1])}

@@ -28,6 +28,7 @@ from jaxrl.ops.running import Divisor, Moments, Range, Statistics
 from jaxrl.storage.bundle import Arrays
 from jaxrl.storage.description import Json
 from jaxrl.storage.files import Document
+from jaxrl.training.episodes import Episodes
 
 _EPSILON = 1e-8
 _MADDPG_GAMMA = 0.9
@@ -135,6 +136,7 @@ def old_state[State](fresh: State) -> State:
     state = map_nodes(encoder, Encoder, fresh)
     state = map_nodes(lambda node: node.replace(moments=Moments.start(())), RewardScale, state)
     state = map_nodes(lambda node: None, ValueScale, state)
+    state = map_nodes(lambda node: node.replace(side_returns=None, sides=()), Episodes, state)
     return map_nodes(lambda node: node.replace(credit=None), ReplayBuffer, state)
 
 

@@ -28,6 +28,7 @@ from jaxrl.storage.description import (
 from jaxrl.storage.files import as_path, read_document
 
 POLICY, POLICIES = "policy", "policies"  # in the folder of a run, and of a sweep
+BEST = "best"  # in either: with `eval_every`, the best policy, or each run's
 
 
 def save_policy(path: PathLike, policy: Policy) -> None:

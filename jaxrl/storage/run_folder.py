@@ -2,6 +2,7 @@
 
 import contextlib
 import shlex
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,9 +10,11 @@ import filelock
 
 from jaxrl.core.errors import InputError
 from jaxrl.core.types import Rows
-from jaxrl.storage import checkpoints, files, history
+from jaxrl.storage import bundle, checkpoints, files, history
 from jaxrl.storage.config_file import CONFIG
 from jaxrl.storage.history import CHECKPOINTS, METRICS
+
+START = "start"
 
 
 @contextlib.contextmanager
@@ -33,7 +36,9 @@ def held(folder: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def created(folder: Path, kind: str, config: files.Document) -> Iterator[None]:
+def created(
+    folder: Path, kind: str, config: files.Document, carried: bundle.Arrays | None = None
+) -> Iterator[None]:
     """Start and hold a new folder. An error before its first results leaves nothing behind."""
     if not _is_ours(folder):  # before a lock is put among someone's files
         _check_empty(folder)
@@ -42,12 +47,19 @@ def created(folder: Path, kind: str, config: files.Document) -> Iterator[None]:
         _check_empty(folder)
         try:
             files.write_document(folder / CONFIG, kind, config)
+            if carried is not None:
+                bundle.save(folder / START, START, {}, carried)
             yield
         except BaseException as error:
             # What was only interrupted can be resumed from its config alone.
-            if isinstance(error, Exception) and files.contents(folder) in ([], [CONFIG]):
+            if isinstance(error, Exception) and {*files.contents(folder)} <= {CONFIG, START}:
                 _remove(folder, new)
             raise
+
+
+def read_start(folder: Path, config: files.Document) -> bundle.Arrays | None:
+    """What the run or the sweep in `folder` took over from an earlier run."""
+    return bundle.load(folder / START, START).arrays if config.get("start") else None
 
 
 def _check_empty(folder: Path) -> None:
@@ -68,6 +80,7 @@ def _is_ours(folder: Path) -> bool:
 
 def _remove(folder: Path, new: list[Path]) -> None:
     with contextlib.suppress(OSError):  # it stops at anything that is not ours
+        shutil.rmtree(folder / START, ignore_errors=True)
         for name in (CONFIG, files.LOCK):
             (folder / name).unlink(missing_ok=True)
         for path in new:

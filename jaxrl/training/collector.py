@@ -64,9 +64,8 @@ def collect[State](
                 ended | cut,
             )
         after = stepping.choose(ended, pool.take(time, resets), after)
-        step = Transition(
-            before.obs, action, result.reward, result.obs, result.terminated, truncated, extras
-        )
+        outcome = result.reward, result.obs, result.terminated, truncated
+        step = Transition(before.obs, action, *outcome, extras, result.info or None)
         return (agent.forget(state, ended), after, resets + ended), (step, ended)
 
     noise, keys = draw(agent, state, act_key, shape), jax.random.split(step_key, shape)

@@ -14,6 +14,7 @@ from jaxrl.core.checks import is_traced
 from jaxrl.core.memory import nbytes
 from jaxrl.core.protocols import Env
 from jaxrl.models import validity
+from jaxrl.models.encoding import example
 from jaxrl.ops.minibatch import merge_leading
 from jaxrl.training import stepping, waves
 from jaxrl.training.acting import Actor, decide, initial_carry
@@ -57,7 +58,7 @@ def play(
     else:
         each = (DeviceWave.start(policy, env, greedy, k, width) for k in keys)
         played = waves.play(each, max_steps, on_progress)
-    return Tally(*(x[:episodes] for x in played))
+    return jax.tree.map(lambda x: x[:episodes], played)
 
 
 @dataclasses.dataclass
@@ -115,7 +116,10 @@ def _start(policy: Actor, env: Env, key: jax.Array, count: int) -> _State:
     keys = jax.random.split(key, 3)
     envs = stepping.reset(env, jax.random.split(keys[0], count))
     returns = jnp.zeros((count, *env.spec.team_shape), jnp.float32)
-    tally = Tally(returns, jnp.zeros(count, jnp.int32), jnp.zeros(count, bool))
+    actions = example(env.spec.action, (count, *env.spec.team_shape))
+    result = jax.eval_shape(stepping.step, env, jax.random.split(key, count), envs, actions)[1]
+    info = jax.tree.map(jnp.zeros_like, result.info)
+    tally = Tally(returns, jnp.zeros(count, jnp.int32), jnp.zeros(count, bool), info)
     faulty = validity.has_bad_observation(env.spec, envs.obs)
     episodes = _Episodes(initial_carry(policy, count), envs, tally, faulty)
     return _State(jnp.int32(0), keys[1:], episodes)
@@ -128,12 +132,13 @@ def _advance(policy: Actor, env: Env, state: _State, until: int, greedy: bool) -
 
     def step(state: _State) -> _State:
         time, (act_key, step_key), before = state.time, state.keys, state.episodes
-        playing, (returns, lengths, finished) = live(before), before.tally
+        playing, (returns, lengths, finished, info) = live(before), before.tally
         carry, action = decide(policy, greedy, before.carry, before.envs.obs, act_key, time)
         keys = jax.random.split(jax.random.fold_in(step_key, time), len(playing))
         envs, result, ended = stepping.step(env, keys, before.envs, action)
         returns = stepping.choose(playing, returns + result.reward, returns)
-        tally = Tally(returns, lengths + playing, finished | (playing & ended))
+        info = stepping.choose(playing, result.info, info)
+        tally = Tally(returns, lengths + playing, finished | (playing & ended), info)
         # What follows an episode's end may be anything, so it is not kept.
         kept = stepping.choose(playing, envs.state, before.envs.state)
         envs = stepping.EnvState(kept, stepping.choose(playing & ~ended, envs.obs, before.envs.obs))

@@ -18,12 +18,12 @@ from jaxrl.training.footprint import HOST_PART, footprint, replays_on_host
 from jaxrl.training.sharding import MeshLike, as_mesh, check_shardable
 
 
-def traceable_env(env: Env) -> Env:
+def traceable_env(env: Env, name: str = "env") -> Env:
     """`env`, checked and, unless it is on the host, fit to be passed to a compiled function."""
     if not isinstance(getattr(env, "spec", None), EnvSpec):
         raise InputError(
-            "env must come from jaxrl.make or jaxrl.envs, or have `reset`, `step` and a `spec` "
-            f"that is a jaxrl.EnvSpec; got {env!r}."
+            f"{name} must come from jaxrl.make or jaxrl.envs, or have `reset`, `step` and a "
+            f"`spec` that is a jaxrl.EnvSpec; got {env!r}."
         )
     return env if on_host(env) else as_pytree(env)
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax.flatten_util import ravel_pytree
 
@@ -62,6 +63,20 @@ def _finite(tree: object) -> jax.Array:
     return jnp.all(jnp.array([jnp.isfinite(x).all() for x in _floats(tree)], bool))
 
 
+class Best(struct.PyTreeNode):
+    """The policy with the highest `eval_return` so far. Before the first, `score` is -infinity."""
+
+    policy: Any
+    score: jax.Array
+
+    def against(self, policy: object, score: jax.Array) -> Self:
+        """The better of the two. Of equals the later is kept, and a NaN never is."""
+        better = score >= self.score
+        return jax.tree.map(
+            lambda old, new: jnp.where(better, new, old), self, type(self)(policy, score)
+        )
+
+
 class TrainState(struct.PyTreeNode):
     """All that the next iteration depends on. Its keys derive from `key` and `iteration`.
 
@@ -71,6 +86,7 @@ class TrainState(struct.PyTreeNode):
         episodes: Their unfinished episodes.
         iteration: How many iterations are done, of `iterations`.
         host_replay: NumPy arrays, for an agent whose replay is in host memory.
+        best: For a run with `eval_every`.
     """
 
     agent: Any
@@ -81,23 +97,25 @@ class TrainState(struct.PyTreeNode):
     iterations: jax.Array
     divergence: Divergence
     host_replay: Any = None
+    best: Best | None = None
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Origin:
-    """The agent and the environment of a run, for its findings.
+    """The agent and the environment of a run, and `fit`'s clock, for findings and reports.
 
-    `jit`, `tree.map` and pickle drop both, so that they are no part of a run's structure.
+    `jit`, `tree.map` and pickle drop them, so that they are no part of a run's structure.
     """
 
     agent: AgentLike | None = None
     env: Env | None = None
+    seconds: np.ndarray | None = None
 
     def __reduce__(self) -> tuple[type[Self], tuple[()]]:
         return type(self), ()
 
 
-jax.tree_util.register_dataclass(Origin, [], [], drop_fields=["agent", "env"])
+jax.tree_util.register_dataclass(Origin, [], [], drop_fields=["agent", "env", "seconds"])
 
 
 class Run(struct.PyTreeNode):
@@ -106,6 +124,7 @@ class Run(struct.PyTreeNode):
     Attributes:
         metrics: For each name, one row per iteration.
         steps: The environment steps taken, summed over environments: whole iterations.
+        best_policy: With `eval_every`, the policy that had the highest "eval_return".
     """
 
     policy: Any
@@ -113,6 +132,7 @@ class Run(struct.PyTreeNode):
     metrics: Metrics
     steps: int = struct.field(pytree_node=False)
     origin: Origin = struct.field(default_factory=Origin, repr=False)
+    best_policy: Any = None
 
     @property
     def diverged(self) -> jax.Array:

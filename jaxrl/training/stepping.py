@@ -1,6 +1,7 @@
 """Parallel device environments, with dtypes, shapes and agents' presence settled."""
 
 import math
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -10,11 +11,14 @@ import numpy as np
 from flax import struct
 from jax.typing import DTypeLike
 
+from jaxrl.core.checks import as_array
 from jaxrl.core.errors import InputError
+from jaxrl.core.info import entries
 from jaxrl.core.protocols import Env
 from jaxrl.core.records import Obs, Observation, TimeStep, as_observation
 from jaxrl.core.spaces import ArraySpace, Box, Space, map_space
 from jaxrl.core.spec import EnvSpec
+from jaxrl.core.types import Metrics
 from jaxrl.models.encoding import example
 
 
@@ -83,8 +87,19 @@ def _step(
         successor = _with_present(obs, ~terminated)
         obs = _with_present(obs, ~(terminated | truncated))
     ended = jnp.all(terminated | truncated)
-    timestep = TimeStep(successor, reward, terminated, truncated)
+    timestep = TimeStep(successor, reward, terminated, truncated, _info(result.info, team))
     return EnvState(_as_state(state), obs), timestep, ended
+
+
+def _info(info: object, team: tuple[int, ...]) -> Metrics:
+    if not isinstance(info, Mapping | None):
+        raise InputError(f"TimeStep.info must be a dict of numbers; got {type(info).__name__}.")
+    return {
+        name: _per_agent(
+            f"info[{name!r}]", as_array(f"info[{name!r}]", x), team, jnp.float32
+        ).mean()
+        for name, x in entries(info)
+    }
 
 
 def _with_present(obs: Obs, alive: jax.Array) -> Observation:

@@ -1,6 +1,7 @@
 """Scores over seeds, as Agarwal et al. (2021) advise: interquartile means, with intervals."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,36 @@ def interquartile_mean(scores: Array) -> Any:
     return ordered[..., count // 4 : count - count // 4].mean(-1)
 
 
+def stratified(tasks: Sequence[np.ndarray]) -> tuple[Any, Any, Any]:
+    """The interquartile mean over the runs of all tasks, and the ends of its 95% interval.
+
+    That is a percentile bootstrap, in which each task's runs are resampled among themselves. It is
+    NaN if a task has a single run. Each task weighs the same, however many runs it has.
+
+    Args:
+        tasks: For each, scores as `[..., run]`.
+    """
+    counts, rng = [task.shape[-1] for task in tasks], np.random.default_rng(0)
+    weights = np.repeat([1 / (len(tasks) * count) for count in counts], counts)
+    quarter = len(weights) // 4 / len(weights)
+
+    def middle(scores: np.ndarray) -> Any:
+        order = scores.argsort(-1)
+        ends = weights[order].cumsum(-1).clip(quarter, 1 - quarter)
+        shares = np.diff(ends, prepend=quarter, axis=-1)
+        return np.average(np.take_along_axis(scores, order, -1), -1, shares)
+
+    estimate = middle(np.concatenate(tasks, -1, dtype=float))
+    if min(counts) < 2:
+        return estimate, estimate * np.nan, estimate * np.nan
+    drawn = [x[..., rng.integers(x.shape[-1], size=(_RESAMPLES, x.shape[-1]))] for x in tasks]
+    low, high = np.percentile(middle(np.concatenate(drawn, -1, dtype=float)), [2.5, 97.5], axis=-1)
+    return estimate, low, high
+
+
 def bootstrap_interval(scores: Array) -> tuple[float, float]:
     """A 95% percentile interval for the interquartile mean; NaN for a single score."""
-    if len(scores) < 2:
-        return np.nan, np.nan
-    resamples = np.random.default_rng(0).choice(scores, (_RESAMPLES, len(scores)))
-    low, high = np.percentile(interquartile_mean(resamples), [2.5, 97.5])
+    _, low, high = stratified([np.asarray(scores)]) if len(scores) else [np.nan] * 3
     return float(low), float(high)
 
 
@@ -74,12 +99,15 @@ class Summary:
         return min(self.rows, key=lambda row: (np.isnan(row.iqm), row.diverged, -row.iqm))
 
     def __repr__(self) -> str:
-        lines = [[*self.rows[0].setting, "IQM", "95% interval", "seeds", "diverged"]]
+        names = list({name: None for row in self.rows for name in row.setting})
+        lines = [[*names, "IQM", "95% interval", "seeds", "diverged"]]
         for row in self.rows:
             interval = "-" if np.isnan(row.low) else f"[{row.low:.5g}, {row.high:.5g}]"
             iqm = "-" if np.isnan(row.iqm) else f"{row.iqm:.5g}"
             counts = len(row.scores), row.diverged
-            lines.append([*map(label, row.setting.values()), iqm, interval, *map(str, counts)])
+            lines.append(
+                [*(label(row.setting.get(x, "-")) for x in names), iqm, interval, *map(str, counts)]
+            )
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         return "\n".join([self.title, *("  ".join(map(str.rjust, x, widths)) for x in lines)])
 
@@ -89,3 +117,8 @@ def label(value: object) -> str:
     if isinstance(value, float):
         return f"{value:g}"
     return " ".join(str(getattr(value, "__name__", value)).split())
+
+
+def labels(setting: dict[str, Any]) -> str:
+    """A setting as "lam=0.9, clip=0.2"."""
+    return ", ".join(f"{name}={label(value)}" for name, value in setting.items())

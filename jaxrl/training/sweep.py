@@ -1,7 +1,9 @@
-"""Many runs at once: seeds times a grid of hyperparameters."""
+"""Many runs at once: seeds times settings of an agent and its environment."""
 
 import dataclasses
+import functools
 import itertools
+import time
 from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any, Self
@@ -14,16 +16,20 @@ from jaxrl.core.errors import InputError
 from jaxrl.core.memory import check_fits, host_memory, nbytes
 from jaxrl.core.protocols import AgentLike, Env
 from jaxrl.core.records import map_nodes
+from jaxrl.core.spec import check_compatible
 from jaxrl.core.types import Rows, Seed
+from jaxrl.envs.registry import variants
 from jaxrl.ops.replay import ReplayBuffer
-from jaxrl.training.driver import Driver
+from jaxrl.training.driver import Driver, is_compiled
+from jaxrl.training.evaluator import Evaluator
 from jaxrl.training.footprint import HOST_PART, first_state, footprint
-from jaxrl.training.grid import Axes, Grid, settings, sweep_axes
-from jaxrl.training.plan import capacity, plan, traceable, traceable_env
-from jaxrl.training.sharding import fetch, mesh_of, needs_host
+from jaxrl.training.grid import ENV, Axes, Grid, Settings, settings, sweep_axes
+from jaxrl.training.plan import capacity, plan, traceable
+from jaxrl.training.sharding import fetch, mesh_of
 from jaxrl.training.state import TrainState
 from jaxrl.training.sweep_driver import SweepDriver
 from jaxrl.training.sweep_result import Member, Sweep
+from jaxrl.training.warm_start import Carried, Start, carried
 
 
 def sweep(
@@ -32,39 +38,57 @@ def sweep(
     key: Seed,
     *,
     steps: int,
-    seeds: int,
+    seeds: int = 1,
     grid: Grid | None = None,
+    settings: Settings | None = None,
     max_parallel: int | None = None,
     keep_replay: bool = False,
+    eval_every: int | None = None,
+    eval_env: Env | None = None,
+    eval_episodes: int | None = None,
+    start: Start | None = None,
 ) -> Sweep:
-    """Train every combination of `grid` with each of `seeds`, spread over all devices.
+    """Train every combination of `settings` and `grid` with each of `seeds`, over all devices.
 
     Seed `i` of a setting is `train(agent.replace(**setting), env, jax.random.fold_in(key, i))`.
     Settings that differ only in floats share one compilation. Runs that need the host take turns.
 
     Args:
-        agent: As in `train`, like `env`, `key` and `steps`.
+        agent: As in `train`, like `env`, `key`, `steps`, `start` and those of evaluation.
         seeds: The number of runs of each setting.
         grid: Values for the agent's settings, such as `{"lam": [0.9, 0.95]}`. Those of an agent
-            that it holds have names such as "ppo.lam".
+            that it holds have names such as "ppo.lam", and the environment's such as "env.g".
+        settings: A list of dicts by the same names, as from `sample_settings`.
         max_parallel: The most runs in memory at once, over all devices. None is all of them.
         keep_replay: Whether each run's state keeps its replay, which `jaxrl.step` needs to go on.
 
     Returns:
-        Each run's metrics, `[*grid, seed, iteration]`, and its last state.
+        Each run's metrics, `[(setting), *grid, seed, iteration]`, and its last state.
     """
-    planned = SweepPlan.checked(agent, env, key, steps, seeds, grid, max_parallel, keep_replay)
-    batches = planned.batches()
-    return planned.results([x.ended(*x.driver.run(x.key, x.iterations)) for x in batches])
+    evaluator = Evaluator.of(env, eval_every, eval_env, eval_episodes)
+    axes = sweep_axes(grid, seeds, settings)
+    how = max_parallel, keep_replay, evaluator, start
+    return SweepPlan.checked(agent, env, key, steps, axes, *how).run()
 
 
 @dataclasses.dataclass(frozen=True)
 class Ended:
-    """Runs that have ended. Their states and metrics are in host memory, with a row for each."""
+    """Runs that have ended. Their states and metrics are in host memory, with a row for each.
+
+    Attributes:
+        seconds: Each one's share of the time that they took together.
+    """
 
     members: list[Member]
     states: TrainState
     metrics: Rows
+    seconds: float
+
+    @classmethod
+    def alone(cls, member: Member, state: TrainState, metrics: Rows, seconds: float) -> Self:
+        """One run, from its own state and metrics."""
+        states, rows = jax.tree.map(itemgetter(None), (state, metrics))
+        return cls([member], states, rows, seconds)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,14 +105,15 @@ class Batch:
         """Those of each run."""
         return self.members[0].iterations
 
-    def ended(self, state: TrainState, metrics: Rows) -> Ended:
+    def ended(self, state: TrainState, metrics: Rows, seconds: float) -> Ended:
         """What is kept of the driver's last state and its metrics."""
         state, count = fetch(_kept(state, self.keep_replay)), len(self.members)
         if not isinstance(self.driver, SweepDriver):
-            return Ended(self.members, *jax.tree.map(itemgetter(None), (state, metrics)))
+            return Ended.alone(self.members[0], state, metrics, seconds)
         # Only the counters that all runs share are scalars.
         state = jax.tree.map(lambda x: x[:count] if x.ndim else np.full(count, x), state)
-        return Ended(self.members, state, {n: x.swapaxes(0, 1)[:count] for n, x in metrics.items()})
+        metrics = {name: x.swapaxes(0, 1)[:count] for name, x in metrics.items()}
+        return Ended(self.members, state, metrics, seconds / count)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,10 +123,13 @@ class SweepPlan:
     agent: AgentLike
     env: Env
     key: jax.Array
+    steps: int
     axes: Axes
     groups: list[list[Member]]
     max_parallel: int
     keep_replay: bool
+    evaluator: Evaluator | None
+    carried: Carried | None
 
     @classmethod
     def checked(
@@ -110,10 +138,11 @@ class SweepPlan:
         env: Env,
         key: Seed,
         steps: int,
-        seeds: int,
-        grid: Grid | None,
+        axes: Axes,
         max_parallel: int | None,
         keep_replay: bool = False,
+        evaluator: Evaluator | None = None,
+        start: Start | None = None,
     ) -> Self:
         """The plan for `sweep`'s arguments."""
         key, (_, traced_env) = as_key(key), traceable(agent, env)
@@ -121,33 +150,57 @@ class SweepPlan:
             raise InputError(
                 "sweep returns NumPy arrays, so it cannot be traced. Use vmap of train."
             )
-        axes = sweep_axes(grid, seeds)
         groups = _groups(agent, env, steps, axes)
         most = max(map(len, groups)) if max_parallel is None else max_parallel
         most = as_count("max_parallel", most)
-        _check_memory(groups, traced_env, most, keep_replay)
-        return cls(agent, env, key, axes, groups, most, keep_replay)
+        _check_memory(groups, most, keep_replay, evaluator)
+        arrays = None
+        for first, *_ in groups:  # the same arrays, checked against each program
+            arrays = carried(first.agent, first.env.spec, start)
+            if evaluator and evaluator.env:
+                check_compatible(first.env.spec, evaluator.env.spec, "eval_env")
+        return cls(agent, env, key, steps, axes, groups, most, keep_replay, evaluator, arrays)
+
+    def run(self) -> Sweep:
+        """Train all of it."""
+
+        def trained(batch: Batch) -> Ended:
+            began = time.perf_counter()
+            state, metrics = batch.driver.run(batch.key, batch.iterations, self.carried)
+            return batch.ended(state, metrics, time.perf_counter() - began)
+
+        return self.results([trained(batch) for batch in self.batches()])
+
+    def again(self, setting: dict[str, Any], seeds: int) -> Sweep:
+        """A sweep of one setting, with seeds that this one has not used."""
+        work = self.agent, self.env, jax.random.fold_in(self.key, 2**32 - 1), self.steps
+        how = self.max_parallel, False, self.evaluator, self.carried
+        return self.checked(*work, sweep_axes(None, seeds, [setting]), *how).run()
 
     def batches(self) -> Iterator[Batch]:
         """The runs that train together. Those that need the host take turns."""
-        env, key = traceable_env(self.env), fetch(self.key)
+        key = fetch(self.key)
+        varied = any(name.startswith(ENV) for setting in settings(self.axes) for name in setting)
         for group in self.groups:
-            if needs_host(group[0].agent, env):
+            if not is_compiled(group[0].agent, group[0].env, self.evaluator):
                 for member in group:
                     own = jax.random.fold_in(key, member.seed)
-                    yield Batch([member], Driver(member.agent, env), own, self.keep_replay)
+                    yield Batch([member], self._alone(member), own, self.keep_replay)
                 continue
             devices, size = _arrangement(len(group), self.max_parallel)
             for members in map(list, itertools.batched(group, size)):
                 padded = members + members[-1:] * (size - len(members))
                 agents, seeds = [x.agent for x in padded], [x.seed for x in padded]
-                yield Batch(
-                    members, SweepDriver(agents, seeds, env, devices), key, self.keep_replay
-                )
+                envs = [x.env for x in (padded if varied else padded[:1])]
+                driver = SweepDriver(agents, seeds, envs, devices, self.evaluator)
+                yield Batch(members, driver, key, self.keep_replay)
+
+    def _alone(self, member: Member) -> Driver:
+        return Driver(member.agent, member.env, evaluator=self.evaluator)
 
     def template(self, member: Member) -> TrainState:
         """The shapes of what is kept of `member`'s last state."""
-        driver = Driver(member.agent, traceable_env(self.env))
+        driver = self._alone(member)
         state = jax.eval_shape(lambda key: driver.start(key, member.iterations), self.key)
         return _kept(state, self.keep_replay)
 
@@ -155,27 +208,37 @@ class SweepPlan:
         """The sweep of `batches`. A run that is in none of them has metrics of NaN."""
         ends: dict[int, tuple[Member, TrainState, int]] = {}
         shape, blocks = tuple(map(len, self.axes.values())), []
-        diverged = np.zeros(shape, bool)
+        diverged, seconds = np.zeros(shape, bool), np.full(shape, np.nan)
         for batch in batches:
             indices, first = [member.index for member in batch.members], batch.members[0].agent
             counted = np.arange(1, batch.metrics["episodes"].shape[1] + 1)
             counted = np.tile(counted * first.num_envs * first.rollout_steps, (len(indices), 1))
             blocks.append((indices, {"steps": counted, **batch.metrics}))
             diverged.flat[indices] = batch.states.divergence.iteration >= 0
+            seconds.flat[indices] = batch.seconds
             ends |= {m.index: (m, batch.states, row) for row, m in enumerate(batch.members)}
-        return Sweep(self.agent, self.env, self.axes, _merge(blocks, shape), diverged, ends)
+        metrics = _merge(blocks, shape)
+        return Sweep(self.agent, self.env, self.axes, metrics, diverged, seconds, ends, self.again)
 
 
 def _groups(agent: AgentLike, env: Env, steps: int, axes: Axes) -> list[list[Member]]:
     """All members, checked, and grouped by the program that they need."""
-    if len(axes) > 1 and not hasattr(agent, "replace"):
-        raise InputError("A grid needs an agent with `replace`, as a jaxrl.Config has.")
     groups: dict[Any, list[Member]] = {}
-    index = itertools.count()
+    index, variant = itertools.count(), functools.cache(lambda: variants(env))
+    envs: dict[str, Env] = {"{}": env}
     for setting in settings(axes):
-        planned, _, iterations = plan(agent.replace(**setting) if setting else agent, env, steps)  # type: ignore[attr-defined]
-        members = [Member(next(index), planned, seed, iterations) for seed in axes["seed"]]
-        groups.setdefault(jax.tree.structure(planned), []).extend(members)
+        own = {name: x for name, x in setting.items() if not name.startswith(ENV)}
+        if own and not hasattr(agent, "replace"):
+            raise InputError("A grid needs an agent with `replace`, as a jaxrl.Config has.")
+        changes = {name.removeprefix(ENV): x for name, x in setting.items() if name not in own}
+        if repr(changes) not in envs:
+            envs[repr(changes)] = variant()(changes)
+        changed = agent.replace(**own) if own else agent  # type: ignore[attr-defined]
+        planned, traced, iterations = plan(changed, envs[repr(changes)], steps)
+        work = planned, traced
+        members = [Member(next(index), *work, seed, iterations) for seed in axes["seed"]]
+        shapes = tuple(map(np.shape, jax.tree.leaves(work)))
+        groups.setdefault((jax.tree.structure(work), shapes), []).extend(members)
     return list(groups.values())
 
 
@@ -188,16 +251,18 @@ def _arrangement(count: int, most: int) -> tuple[int, int]:
     return devices, devices * -(-turns // batches)
 
 
-def _check_memory(groups: list[list[Member]], env: Env, most: int, replay: bool) -> None:
+def _check_memory(
+    groups: list[list[Member]], most: int, replay: bool, evaluator: Evaluator | None
+) -> None:
     kept = 0
     for group in groups:
-        agent = group[0].agent
+        agent, env = group[0].agent, group[0].env
         parts = footprint(agent, env, group[0].iterations)
         state = first_state.eval_shape(agent, env.spec)
         learnt = nbytes(_without_replay(state))
         whole = nbytes(state) + parts.get(HOST_PART, (0,))[0]
         kept += len(group) * (2 * parts["metrics"][0] + (whole if replay else learnt))
-        if not needs_host(agent, env):
+        if is_compiled(agent, env, evaluator):
             devices, size = _arrangement(len(group), most)
             each = learnt + sum(part for part, _ in parts.values())
             limit = capacity(list(mesh_of(devices).devices))

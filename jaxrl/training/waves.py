@@ -7,6 +7,8 @@ from typing import NamedTuple, Protocol
 import jax
 import numpy as np
 
+from jaxrl.training.metrics import joined
+
 LONGEST = 100_000  # an episode that outlasts this is taken to be endless
 _LEAST_CUT, _MARGIN = 1_000, 4
 
@@ -19,6 +21,7 @@ class Tally(NamedTuple):
     returns: jax.Array | np.ndarray
     lengths: jax.Array | np.ndarray
     finished: jax.Array | np.ndarray
+    info: dict
 
 
 class Wave(Protocol):
@@ -75,4 +78,6 @@ def play(waves: Iterable[Wave], max_steps: int | None, on_progress: OnProgress |
         done += len(tally.finished)
         if on_progress:
             on_progress(done, steps)
-    return Tally(*map(np.concatenate, zip(*tallies, strict=True)))
+    returns, lengths, finished, infos = zip(*tallies, strict=True)
+    info = joined(infos, [len(x) for x in lengths])
+    return Tally(np.concatenate(returns), np.concatenate(lengths), np.concatenate(finished), info)

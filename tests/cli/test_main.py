@@ -24,20 +24,6 @@ SMALL = f"{shlex.join(as_flags(PPO))} {SPREAD}"
 ENV = jaxrl.make("simple_spread", N=2)
 
 
-@pytest.fixture
-def jaxrl_(tmp_path, monkeypatch, capsys):
-    """Runs a command line in an empty folder, checks its status, and returns what it printed."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, status=0):
-        got = main(shlex.split(line))
-        out, err = capsys.readouterr()
-        assert got == status, err
-        return out + err
-
-    return run
-
-
 def test_help_imports_no_jax():
     command = [sys.executable, "-X", "importtime", "-m", "jaxrl", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

@@ -43,10 +43,10 @@ def spread():
     return jaxrl.make("simple_spread", N=2, continuous_actions=True)
 
 
-def fit(out=None, iterations=6, agent=PPO, env=None, **more):
+def fit(out=None, iterations=6, agent=PPO, env=None, key=0, **more):
     """A quiet run of `iterations`, by default of `PPO` on `ENV`."""
     steps = iterations * agent.num_envs * agent.rollout_steps
-    return jaxrl.fit(agent, env or ENV, 0, steps=steps, out=out, progress=False, **more)
+    return jaxrl.fit(agent, env or ENV, key, steps=steps, out=out, progress=False, **more)
 
 
 def stopping_after(iterations):

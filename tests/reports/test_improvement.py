@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.reports.baselines import Baselines, Blind
+from jaxrl.reports.baselines import Baselines
+from jaxrl.training.blind import Blind
 from tests.probes import Quiz, Team, small_ppo
 
 AGENT, STEPS = small_ppo(), 128 * 60

@@ -1,4 +1,3 @@
 from .env import HostEnv as HostEnv
 from .env import from_gymnasium as from_gymnasium
 from .env import from_pettingzoo as from_pettingzoo
-from .names import make_host as make_host

@@ -10,10 +10,11 @@ import numpy as np
 
 from jaxrl.core.codec import MASK, Member, OutsideSpaceError, Part
 from jaxrl.core.errors import InputError
+from jaxrl.core.info import means, numbers
 from jaxrl.envs.host.scores import Score, Scorekeeper
 from jaxrl.envs.host.state import read_state
 
-_OUTCOME = Part("The reward"), Part("terminated", (), bool), Part("truncated", (), bool)
+OUTCOME = Part("The reward"), Part("terminated", (), bool), Part("truncated", (), bool)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -81,6 +82,16 @@ class _Slot:
             raise InputError(f"An info has an {MASK!r}, so the info from reset must have one too.")
         member.write(self._columns[agent], rows, values)
 
+    def write_batch(self, rows: Any, obs: Any, info: Any) -> None:
+        """A single agent's observations and masks, batched as a vector environment gives them."""
+        member = self.layout.members[0]
+        if self._masks is not None:
+            obs, mask = member.split(obs)
+            mask = info_mask(info) if mask is None else mask
+            self._masks[0][rows] = True if mask is None else mask
+        for column, part in zip(self._columns[0], member.parts, strict=True):
+            column[rows] = part.read_batch(obs)
+
 
 def info_mask(info: Any) -> Any:
     """The action mask in an info, or None."""
@@ -92,6 +103,9 @@ class Batch:
 
     With `restart`, each starts a new episode in the step that ends one. Without, it rests until
     the next `reset`, and its record means nothing meanwhile; a lost life is then not an end.
+
+    Attributes:
+        reports: By row, the numbers in the `info` of each episode that the latest step ended.
     """
 
     def __init__(self, make: Callable[[], Any], layout: Layout, count: int, restart: bool) -> None:
@@ -101,6 +115,10 @@ class Batch:
         self._outcome = [self.frame[name] for name in ("reward", "terminated", "truncated")]
         self._ended = self.frame["ended"]
         self._live: list[int] = []
+        self.reports: dict[int, dict[str, float]] = {}
+        self._open(make, count)
+
+    def _open(self, make: Callable[..., Any], count: int) -> None:
         with contextlib.ExitStack() as stack:
             self.envs = [stack.enter_context(contextlib.closing(make())) for _ in range(count)]
             if len({id(getattr(env, "unwrapped", env)) for env in self.envs}) < count:
@@ -116,6 +134,7 @@ class Batch:
 
     def step(self, actions: np.ndarray) -> None:
         """Take `[environment, (agent), ...]` actions."""
+        self.reports = {}
         if not self._live:
             return
         self._advance(actions)
@@ -159,6 +178,8 @@ class GymnasiumBatch(Batch):
             super()._end(row)
         if keeper.active:
             self._write_score(row, score)
+        if score is not None or not keeper.active:  # else only a life was lost
+            self.reports[row] = numbers(self._infos[row])
 
     def _write_score(self, row: int, score: Score | None) -> None:
         record = self.frame[row]
@@ -181,7 +202,7 @@ class GymnasiumBatch(Batch):
             for row, seen, info, terminated in zip(live, obs, infos, outcome[1], strict=True):
                 if not terminated:
                     self._next.write(0, [row], [seen], [info])
-        for column, part, values in zip(self._outcome, _OUTCOME, outcome, strict=True):
+        for column, part, values in zip(self._outcome, OUTCOME, outcome, strict=True):
             column[rows] = part.read(values)
         np.logical_or(self._outcome[1], self._outcome[2], out=self._ended)
         self._obs.bytes[...] = self._next.bytes
@@ -242,11 +263,13 @@ class PettingZooBatch(Batch):
                     outcomes.append((rewards.get(name, 0.0), name not in staying, False))
             successors[row], self._present[row] = (going_on, obs, infos), present
             self._ended[row] = not present
+            if not present:
+                self.reports[row] = means([numbers(infos.get(name)) for name in acting])
             if present and present != going_on:
                 changed[row] = (present, obs, infos)
         where = tuple(np.transpose(cells))
         columns = zip(*outcomes, strict=True)
-        for column, part, values in zip(self._outcome, _OUTCOME, columns, strict=True):
+        for column, part, values in zip(self._outcome, OUTCOME, columns, strict=True):
             column[where] = part.read(values)
         self._show(self._next, successors)
         self._obs.bytes[...] = self._next.bytes

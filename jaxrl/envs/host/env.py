@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import gymnasium
 import jax
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from jaxrl.core import team
 from jaxrl.core.checks import as_count
@@ -19,6 +21,8 @@ from jaxrl.core.records import Observation
 from jaxrl.core.spaces import Box, Dict, Space, as_action_space, as_space
 from jaxrl.core.spec import EnvSpec, flat_size
 from jaxrl.envs.host.batch import Batch, GymnasiumBatch, Layout, PettingZooBatch, info_mask
+from jaxrl.envs.host.turns import Turns
+from jaxrl.envs.host.vector import Single, VectorBatch, restarts_alone
 from jaxrl.envs.host.workers import Workers
 from jaxrl.envs.host.wrappers import wrappers
 from jaxrl.envs.simple_spread import observed_sets
@@ -37,7 +41,8 @@ class HostEnv:
     """A recipe for parallel Python environments. It holds none, and no process.
 
     Attributes:
-        make_one: Makes one raw environment.
+        make_one: Makes one raw environment; for a vector environment, it takes how many.
+        batch: What steps those that it makes.
         workers: The processes that step the environments; 0 steps them in this one.
         name: With `options`, what `jaxrl.make` was given; None if it was not made by name.
     """
@@ -45,6 +50,7 @@ class HostEnv:
     spec: EnvSpec
     make_one: Callable[..., Any] = dataclasses.field(repr=False)
     layout: Layout = dataclasses.field(repr=False)
+    batch: Callable[..., Batch] = dataclasses.field(repr=False)
     workers: int = 0
     name: str | None = None
     options: dict[str, Any] | None = None
@@ -53,8 +59,7 @@ class HostEnv:
 
     def open(self, count: int, *, restart: bool = True) -> Batch | Workers:
         """`count` live environments, which the caller must close."""
-        kind = PettingZooBatch if self.spec.agents else GymnasiumBatch
-        make = partial(kind, self.make_one, self.layout, restart=restart)
+        make = partial(self.batch, self.make_one, self.layout, restart=restart)
         return Workers(make, self.layout, count, self.workers) if self.workers else make(count)
 
     def observation(self, records: np.ndarray) -> Any:
@@ -83,19 +88,55 @@ def from_gymnasium(make_one_env: Callable[..., Any], *, workers: int = 0) -> Hos
             raise InputError("This is a PettingZoo environment: use from_pettingzoo.")
         if hasattr(env, "single_action_space"):
             raise InputError(
-                "make_one_env must make one environment, not a vector: jaxrl batches them."
+                "make_one_env must make one environment, not a vector: jaxrl batches them. "
+                "For a vector, use from_gymnasium_vector."
             )
         _require(env, "Gymnasium", "observation_space", "action_space", "reset", "step")
         spaces = _spaces(env.observation_space, env.action_space)
         spec = EnvSpec(*spaces, time_limit=_max_episode_steps(env))
         obs, info = _reset(env)
-        return HostEnv(spec, make_one_env, _layout(spec, [env.action_space], [obs, info]), workers)
+        layout = _layout(spec, [env.action_space], [obs, info])
+        return HostEnv(spec, make_one_env, layout, GymnasiumBatch, workers)
+
+
+def from_gymnasium_vector(make_envs: Callable[..., VectorEnv]) -> HostEnv:
+    """A Gymnasium vector environment in any autoreset mode.
+
+    Args:
+        make_envs: Makes one, given its number of environments.
+    """
+    with _sample("make_envs", make_envs, 1) as vector:
+        _require(vector, "Gymnasium vector", "single_observation_space", "single_action_space")
+        one = (
+            vector.unwrapped.get_attr("spec")[0] if hasattr(vector.unwrapped, "get_attr") else None
+        )
+        limit = getattr(one or vector.spec, "max_episode_steps", None)
+        env = vector_env(vector, make_envs, VectorBatch, limit)
+        return env if restarts_alone(vector) else dataclasses.replace(env, batch=_singles)
+
+
+def vector_env(
+    sample: VectorEnv, make: Callable[..., Any], batch: type[VectorBatch], time_limit: int | None
+) -> HostEnv:
+    """The environment of which `sample` is a vector of one."""
+    action = sample.single_action_space
+    spaces = _spaces(sample.single_observation_space, action)
+    spec = EnvSpec(*spaces, time_limit=as_time_limit(time_limit))
+    return HostEnv(spec, make, _layout(spec, [action], list(sample.reset())), batch)
+
+
+def _singles(make: Callable[[int], VectorEnv], layout: Layout, count: int, restart: bool) -> Batch:
+    return GymnasiumBatch(lambda: Single(make(1)), layout, count, restart)
+
+
+def _turns(make: Callable[[], Any], layout: Layout, count: int, restart: bool) -> Batch:
+    return PettingZooBatch(lambda: Turns(make()), layout, count, restart)
 
 
 def from_pettingzoo(
     make_one_parallel_env: Callable[..., Any], *, workers: int = 0, cooperative: bool | None = None
 ) -> HostEnv:
-    """Any PettingZoo parallel environment, given a function that makes one environment.
+    """Any PettingZoo environment, parallel or turn-based, given a function that makes one.
 
     Args:
         workers: The processes that step the environments; 0 steps them in this one.
@@ -105,12 +146,9 @@ def from_pettingzoo(
     workers = as_count("workers", workers, 0)
     check_choice("cooperative", cooperative, (None, True, False))
     with _sample("make_one_parallel_env", make_one_parallel_env) as env:
-        if hasattr(env, "agent_iter"):
-            raise InputError(
-                "This environment is turn-based (AEC), and jaxrl needs agents that act at once. "
-                "Use its module's parallel_env, if it has one."
-            )
-        _require(env, "PettingZoo parallel", "possible_agents", "observation_space", "action_space")
+        if turn_based := hasattr(env, "agent_iter"):
+            env = Turns(env)
+        _require(env, "PettingZoo", "possible_agents", "observation_space", "action_space")
         names = list(env.possible_agents)
         actions = [env.action_space(name) for name in names]
         module = type(getattr(env, "unwrapped", env)).__module__
@@ -118,18 +156,22 @@ def from_pettingzoo(
         spaces = {str(n): _spaces(env.observation_space(n), env.action_space(n)) for n in names}
         if not names or len(spaces) < len(names):
             raise InputError(f"possible_agents must be one or more distinct names; got {names}.")
-        spec = EnvSpec.of_team(spaces, cooperative=bool(cooperative), time_limit=_max_cycles(env))
+        limit = None if turn_based else _max_cycles(env)  # a cycle is several moves
+        spec = EnvSpec.of_team(
+            spaces, cooperative=bool(cooperative), time_limit=limit, turn_based=turn_based
+        )
         if module == _SPREAD and getattr(spec.observation, "shape", ()) == (6 * len(names),):
             spec = dataclasses.replace(spec, sets=observed_sets(len(names)))
         obs, infos = _reset(env)
         spec = dataclasses.replace(spec, state=_state_space(env, [obs.get(n) for n in names]))
         layout = _layout(spec, actions, [*obs.values(), *infos.values()])
         team.pack(spec, {name: obs[name] for name in names if name in obs})  # fail early
-        return HostEnv(spec, make_one_parallel_env, layout, workers)
+        batch = _turns if turn_based else PettingZooBatch
+        return HostEnv(spec, make_one_parallel_env, layout, batch, workers)
 
 
 @contextlib.contextmanager
-def _sample(argument: str, make: Any) -> Iterator[Any]:
+def _sample(argument: str, make: Any, *size: int) -> Iterator[Any]:
     """One environment, to look at."""
     if not callable(make) or (hasattr(make, "step") and not isinstance(make, type)):
         raise InputError(
@@ -137,11 +179,20 @@ def _sample(argument: str, make: Any) -> Iterator[Any]:
             f"several; got {make!r}."
         )
     with preserve_global_state():  # many a `reset` seeds the global generators
-        env = make()
+        if size and not _takes(make, *size):
+            raise InputError(f"{argument} must take the number of environments to make.")
+        env = make(*size)
         if not hasattr(env, "close"):
             raise InputError(f"{argument} must return an environment; got {env!r}.")
         with contextlib.closing(env):
             yield env
+
+
+def _takes(function: Callable[..., object], *arguments: object) -> bool:
+    with contextlib.suppress(TypeError):
+        inspect.signature(function).bind(*arguments)
+        return True
+    return False
 
 
 def _require(env: Any, kind: str, *names: str) -> None:
@@ -186,6 +237,8 @@ def _state_space(env: Any, observations: list[Any]) -> Space | None:
         state = env.state()
     except (NotImplementedError, *lacking):
         return None
+    if state is None:
+        return None
     arrays = all(isinstance(x, np.ndarray) for x in (state, *observations))
     repeats = arrays and np.array_equal(state, np.concatenate(observations, axis=None))
     if repeats and len(set(state)) > 1:  # a constant state could match by chance
@@ -194,12 +247,13 @@ def _state_space(env: Any, observations: list[Any]) -> Space | None:
         return as_space(declared)
     if isinstance(state, Mapping):
         raise InputError("state() returns a dict, so the environment must have a state_space.")
-    return None if state is None else Box(-np.inf, np.inf, np.shape(state))
+    return Box(-np.inf, np.inf, np.shape(state))
 
 
 def _layout(spec: EnvSpec, actions: list[Any], first: list[Any]) -> Layout:
     """The layout, given the raw action spaces and the first observations and infos."""
     masked = not spec.continuous and any(info_mask(entry) is not None for entry in first)
+    masked |= spec.turn_based
     return Layout(
         spec.team_shape,
         tuple(map(_accepted, team.members(spec), actions)),

@@ -1,7 +1,6 @@
 """Host environments by name: "gymnasium:ID" and "pettingzoo:ID"."""
 
 import contextlib
-import dataclasses
 import inspect
 import re
 from collections.abc import Callable
@@ -11,22 +10,34 @@ from typing import Any
 import gymnasium
 from gymnasium.error import DependencyNotInstalled
 
-from jaxrl.core.errors import InputError, JaxrlError, check_choice, nearest
+from jaxrl.core.errors import InputError, JaxrlError, nearest
 from jaxrl.envs.host.env import HostEnv, from_gymnasium, from_pettingzoo
 from jaxrl.envs.host.modules import import_named
 from jaxrl.envs.host.pettingzoo_names import find_pettingzoo
 
 
-def make_host(name: str, /, **options: Any) -> HostEnv:
-    """The environment called `name`. `options` are its constructor's, and its adapter's."""
-    library, _, within = name.partition(":")
-    check_choice("An environment's library", library, _LIBRARIES)
-    find, adapt, own = _LIBRARIES[library]
-    make = find(within)
+def make_gymnasium(name: str, /, **options: Any) -> HostEnv:
+    """Gymnasium's `name`. `options` are its constructor's, and `workers`."""
+    return _make(f"gymnasium:{name}", _find_gymnasium(name), from_gymnasium, {"workers"}, options)
+
+
+def make_pettingzoo(name: str, /, **options: Any) -> HostEnv:
+    """PettingZoo's `name`. `options` are its constructor's, `workers` and `cooperative`."""
+    own = {"workers", "cooperative"}
+    return _make(f"pettingzoo:{name}", find_pettingzoo(name), from_pettingzoo, own, options)
+
+
+def _make(
+    name: str,
+    make: Callable[..., Any],
+    adapt: Callable[..., HostEnv],
+    own: set[str],
+    options: dict[str, Any],
+) -> HostEnv:
     passed = {option: value for option, value in options.items() if option not in own}
     make_one = partial(make, **passed)
     try:
-        env = adapt(make_one, **{option: options[option] for option in options.keys() & own})
+        return adapt(make_one, **{option: options[option] for option in options.keys() & own})
     except (ImportError, DependencyNotInstalled) as error:
         raise JaxrlError(f"{name} needs a package that is not installed: {error}") from error
     except TypeError as error:
@@ -35,7 +46,6 @@ def make_host(name: str, /, **options: Any) -> HostEnv:
             raise
         hint = nearest(unknown[1], [*_arguments(make), *own])
         raise InputError(f"{name} has no option {unknown[1]!r}. {hint}") from None
-    return dataclasses.replace(env, name=name, options=options)
 
 
 def _arguments(make: Callable[..., Any]) -> list[str]:
@@ -57,9 +67,3 @@ def _find_gymnasium(name: str) -> Callable[..., gymnasium.Env]:
         raise InputError(f"Unknown Gymnasium environment {name!r}. {hint}")
     # The spec, unlike the id, also serves a worker in which it was never registered.
     return partial(gymnasium.make, gymnasium.spec(name), disable_env_checker=True)
-
-
-_LIBRARIES: dict[str, tuple[Callable[[str], Callable], Callable[..., HostEnv], set[str]]] = {
-    "gymnasium": (_find_gymnasium, from_gymnasium, {"workers"}),
-    "pettingzoo": (find_pettingzoo, from_pettingzoo, {"workers", "cooperative"}),
-}

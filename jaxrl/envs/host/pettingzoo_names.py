@@ -1,5 +1,6 @@
-"""PettingZoo's parallel environments, by registry id or by module."""
+"""PettingZoo's environments, by registry id or by module."""
 
+import contextlib
 import re
 from collections.abc import Callable
 from functools import partial
@@ -32,8 +33,10 @@ def find_pettingzoo(name: str) -> Callable[..., object]:
     if hasattr(module, "parallel_env"):
         return module.parallel_env
     if hasattr(module, "env"):
-        raise _turn_based(name)
-    raise InputError(f"{name} has no parallel_env. Name one as in pettingzoo:mpe/simple_spread-v4.")
+        return module.env
+    raise InputError(
+        f"{name} has no parallel_env or env. Name one as in pettingzoo:mpe/simple_spread-v4."
+    )
 
 
 def _from_registry(name: str) -> Callable[..., object]:
@@ -41,18 +44,9 @@ def _from_registry(name: str) -> Callable[..., object]:
     import pettingzoo
     from pettingzoo.env_registry.exceptions import PettingZooRegistryError
 
-    try:
-        # The spec, unlike the id, also serves a worker in which it was never registered.
-        return partial(pettingzoo.make, "parallel", pettingzoo.spec("parallel", name))
-    except PettingZooRegistryError:
-        pass
-    try:
-        pettingzoo.spec("aec", name)
-    except PettingZooRegistryError:
-        hint = nearest(name, pettingzoo.parallel_registry)
-        raise InputError(f"Unknown PettingZoo environment {name!r}. {hint}") from None
-    raise _turn_based(name)
-
-
-def _turn_based(name: str) -> InputError:
-    return InputError(f"{name} is turn-based (AEC), and jaxrl needs agents that act at once.")
+    for kind in "parallel", "aec":
+        with contextlib.suppress(PettingZooRegistryError):
+            # The spec, unlike the id, also serves a worker in which it was never registered.
+            return partial(pettingzoo.make, kind, pettingzoo.spec(kind, name))
+    known = pettingzoo.parallel_registry | pettingzoo.aec_registry
+    raise InputError(f"Unknown PettingZoo environment {name!r}. {nearest(name, known)}")

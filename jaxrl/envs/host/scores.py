@@ -12,6 +12,15 @@ Score = tuple[float, int]  # an episode's return and length
 _ENTRIES = [Part(f"info['episode'][{key!r}]", path=(key,)) for key in "rl"]
 
 
+def reported_score(info: object) -> Score | None:
+    """The score in the info of an episode's last step, if it has one."""
+    episode = info.get("episode") if isinstance(info, Mapping) else None
+    if episode is None or not (isinstance(episode, Mapping) and {"r", "l"} <= episode.keys()):
+        return None
+    total, length = (entry.read([episode]).item() for entry in _ENTRIES)
+    return total, length
+
+
 class Scorekeeper:
     """Reads one environment's scores, which wrappers outside the recorder cannot change.
 
@@ -26,13 +35,10 @@ class Scorekeeper:
         self.active = self._recorder is not None or "Monitor" in [type(w).__name__ for w in layers]
 
     def reported(self, info: object) -> Score | None:
-        """The score in the info of an episode's last step, if it has one."""
-        episode = info.get("episode") if isinstance(info, Mapping) else None
-        if episode is None or not (isinstance(episode, Mapping) and {"r", "l"} <= episode.keys()):
-            return None
-        self.active = True
-        total, length = (entry.read([episode]).item() for entry in _ENTRIES)
-        return total, length
+        """`reported_score`, which shows that the environment records them."""
+        score = reported_score(info)
+        self.active |= score is not None
+        return score
 
     def so_far(self) -> Score | None:
         """The score of the unfinished episode, if the recorder shows it."""

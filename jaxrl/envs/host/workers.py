@@ -36,6 +36,7 @@ class Workers:
     ) -> None:
         self.frame = np.zeros(count, layout.dtype)
         self._bytes = as_bytes(self.frame)
+        self.reports: dict[int, dict[str, float]] = {}
         workers = min(workers, count)
         edges = [count * i // workers for i in range(workers + 1)]
         self._shares = [slice(*pair) for pair in itertools.pairwise(edges)]
@@ -86,6 +87,7 @@ class Workers:
             self.processes = []
 
     def _call(self, method: str, arguments: list[Any]) -> None:
+        self.reports = {}
         for process, argument in zip(self.processes, arguments, strict=True):
             with contextlib.suppress(BrokenPipeError):  # reading will tell why
                 _send(process.stdin, (method, argument))
@@ -94,11 +96,13 @@ class Workers:
                 reply = pickle.load(process.stdout)
             except (EOFError, pickle.UnpicklingError):
                 reply = None
-            if not isinstance(reply, bytes):
+            if not isinstance(reply, tuple):
                 self.close()
                 cause = reply or f"died {_fate(process.returncode)}."
                 raise JaxrlError(f"Environment worker {index} {cause}")
-            self._bytes[share] = np.frombuffer(reply, np.uint8).reshape(-1, self.frame.itemsize)
+            frame, reports = reply
+            self._bytes[share] = np.frombuffer(frame, np.uint8).reshape(-1, self.frame.itemsize)
+            self.reports |= {share.start + row: report for row, report in reports.items()}
 
 
 def _kill(process: Any) -> None:
@@ -123,7 +127,7 @@ def _send(pipe: Any, message: Any) -> None:
 
 
 def serve() -> None:
-    """A worker's life: answer each call with the frame's bytes, or with the text of a failure."""
+    """A worker's life: answer each call with the frame and reports, or a failure's text."""
     _leave_stopping_to_parent()
     calls, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -142,7 +146,7 @@ def serve() -> None:
                     batch.reset(argument)
                 else:
                     batch.step(np.frombuffer(*argument[:2]).reshape(-1, *argument[2]))
-                reply = batch.frame.tobytes()
+                reply: object = batch.frame.tobytes(), batch.reports
             except Exception as error:
                 reply = f"raised {type(error).__name__}: {error}\n\n{traceback.format_exc()}"
             _send(replies, reply)

@@ -10,11 +10,13 @@ import numpy as np
 from jax.tree_util import PyTreeDef
 
 from jaxrl.agents.agent import Agent
-from jaxrl.core.records import Obs, Transition
+from jaxrl.core import info
+from jaxrl.core.records import Obs, Transition, with_leaves
 from jaxrl.core.types import Array, Nested
 from jaxrl.envs.host.batch import as_bytes
 from jaxrl.envs.host.env import HostEnv
 from jaxrl.training import collector, iteration
+from jaxrl.training.metrics import INFO
 from jaxrl.training.state import TrainState
 
 
@@ -31,6 +33,7 @@ class HostCollector:
         # Row t + 1 is step t. Row 0 is the step before, for its observation.
         self._slab = np.zeros((agent.rollout_steps + 1, agent.num_envs), env.layout.dtype)
         self._batch, self._seeded = env.open(agent.num_envs), False
+        self._reports: list[dict[str, float]] = []  # of the latest rollout's episodes
 
     def close(self) -> None:
         """Close the environments."""
@@ -49,19 +52,20 @@ class HostCollector:
         fixed, tree = jax.tree.flatten((self._agent, state.agent, noise))
         seen, seen_tree = jax.tree.flatten((obs, flags))
         act, actions = _actor(tree, seen_tree), []
-        rows[0] = frame
+        rows[0], self._reports = frame, []
         for row in rows[1:]:
             carry, action = act(fixed, carry, seen)
             actions.append(np.asarray(action))  # this waits, so the frame is free to change
             batch.step(actions[-1])
             row[...] = frame
+            self._reports += batch.reports.values()
         _, changed, extras = carry
-        acted = _merge(state.agent, changed)
-        acted = _merge(acted, _forget(self._agent, acted, *map(np.array, flags)))
+        acted = with_leaves(state.agent, changed)
+        acted = with_leaves(acted, _forget(self._agent, acted, *map(np.array, flags)))
         steps = slab[1:]
         fields = [steps[name] for name in ("reward", "terminated", "truncated", "ended")]
         fields += [env.observation(slab["obs"][:-1]), env.observation(steps["next_obs"])]
-        # EnvState, since on a CPU the update may read them in place while the slab fills again.
+        # Copies, since on a CPU the update may read them in place while the slab fills again.
         reward, terminated, truncated, ends, obs, next_obs = jax.tree.map(np.array, fields)
         rollout = Transition(
             obs, np.stack(actions), reward, next_obs, terminated, truncated, extras
@@ -69,27 +73,25 @@ class HostCollector:
         return state.replace(agent=acted), rollout, ends
 
     def scores(self) -> dict[str, np.generic]:
-        """The latest rollout's episode metrics, if the environment counts its own episodes."""
+        """The latest rollout's `info`, and its episodes if the environment counts its own."""
         steps = self._slab[1:]
+        reported: dict = {
+            INFO + name: np.float32(x) for name, x in info.means(self._reports).items()
+        }
         if not steps["scored"].any():
-            return {}
+            return reported
         over = steps["ended"] & (steps["episode_length"] > 0)
         means = {
             name: np.float32(steps[name][over].mean() if over.any() else np.nan)
             for name in ("episode_return", "episode_length")
         }
-        return {**means, "episodes": np.int32(over.sum())}
+        return {**reported, **means, "episodes": np.int32(over.sum())}
 
 
 def _changes(before: object, after: object) -> dict[int, jax.Array]:
     """The leaves that traced code replaced. Returning the rest would copy them, replay and all."""
     pairs = zip(jax.tree.leaves(before), jax.tree.leaves(after), strict=True)
     return {i: new for i, (old, new) in enumerate(pairs) if new is not old}
-
-
-def _merge[Tree](tree: Tree, changes: dict[int, jax.Array]) -> Tree:
-    leaves, structure = jax.tree.flatten(tree)
-    return jax.tree.unflatten(structure, [changes.get(i, leaf) for i, leaf in enumerate(leaves)])
 
 
 @jax.jit
@@ -111,7 +113,7 @@ def _act(
 ) -> Any:
     """Forget what the step before ended, then act. A rollout sees to its own last step."""
     leaves, forgotten = jax.tree.leaves(state), _forget(agent, state, *flags)
-    state = _merge(state, {i: jnp.where(time > 0, x, leaves[i]) for i, x in forgotten.items()})
+    state = with_leaves(state, {i: jnp.where(time > 0, x, leaves[i]) for i, x in forgotten.items()})
     return collector.act(agent, state, obs, jax.tree.map(lambda x: x[time], noise))
 
 
@@ -135,7 +137,7 @@ def _actor(tree: PyTreeDef, seen_tree: PyTreeDef) -> Callable[..., Any]:
 
     def act(fixed: list[Array], carry: tuple, seen: list[Array]) -> Any:
         (agent, state, noise), (time, changing, extras) = tree.unflatten(fixed), carry
-        state = _merge(state, changing)
+        state = with_leaves(state, changing)
         state, action, extra = _act(agent, state, noise, time, *seen_tree.unflatten(seen))
         leaves = jax.tree.leaves(state)
         extras = jax.tree.map(lambda rows, x: rows.at[time].set(x), extras, extra)

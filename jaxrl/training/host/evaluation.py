@@ -14,7 +14,10 @@ from jaxrl.models import validity
 from jaxrl.models.policy import Policy
 from jaxrl.training import waves
 from jaxrl.training.acting import Actor, decide, initial_carry
+from jaxrl.training.blind import Blind
 from jaxrl.training.host.collector import seeds
+from jaxrl.training.lineup import Lineup
+from jaxrl.training.metrics import joined
 from jaxrl.training.waves import OnProgress, Tally
 
 _WAVE_ENVS = 32
@@ -65,6 +68,7 @@ class HostWave:
         self._carry = initial_carry(policy, len(batch.frame))
         self._returns = np.zeros((len(seeds), *env.spec.team_shape))
         self._lengths, self._finished = np.zeros(len(seeds), np.int32), np.zeros(len(seeds), bool)
+        self._reports: list[dict[str, float]] = [{} for _ in seeds]
         self._known: dict[bytes, np.ndarray] = {}
 
     def advance(self, until: int) -> Tally:
@@ -77,10 +81,14 @@ class HostWave:
             if own.size:
                 self._returns[own] = frame["episode_return"][own]
                 self._lengths[own] = frame["episode_length"][own]
+            for row in self._batch.reports.keys() & live.tolist():
+                self._reports[row] = self._batch.reports[row]
             self._finished[live] = frame["ended"][live]
             self._time, self._live = self._time + 1, live[~frame["ended"][live]]
         validity.check_rewards(self._returns)
-        return Tally(self._returns.astype(np.float32), self._lengths, self._finished)
+        rows = [{name: np.float32([x]) for name, x in own.items()} for own in self._reports]
+        info = joined(rows, [1] * len(rows))
+        return Tally(self._returns.astype(np.float32), self._lengths, self._finished, info)
 
     @contextlib.contextmanager
     def alone(self, row: int) -> Iterator["HostWave"]:
@@ -103,7 +111,8 @@ class HostWave:
         spec, obs = self._env.spec, self._env.observation(records.copy())  # a policy may keep it
         validity.check_observations(spec, obs, self._live)
         # Under jit a Policy checks no values, so it does not refuse those of ended episodes.
-        ask = _decide if isinstance(self._policy, Policy) else decide
+        players = self._policy.policies if isinstance(self._policy, Lineup) else [self._policy]
+        ask = _decide if all(isinstance(x, (Policy, Blind)) for x in players) else decide
         self._carry, action = ask(
             self._policy, self._greedy, self._carry, obs, self._key, self._time
         )

@@ -61,7 +61,6 @@ def test_options_reach_the_environment_and_make_one_takes_more():
         ("gymnasium:Pendulum-v1", {"workers": -1}, "workers must be a whole number"),
         ("gymnasium:no_such_plugin:Pong-v5", {}, "no module 'no_such_plugin'"),
         ("pettingzoo:simple spread", {}, "Expected a module's name"),
-        ("pettingzoo:pettingzoo.classic.tictactoe_v3", {}, "turn-based"),
         ("pettingzoo:pettingzoo.classic.rps_v2", {"max_cycle": 2}, "Did you mean 'max_cycles'"),
     ],
 )
@@ -80,7 +79,6 @@ def test_bad_names_and_options_are_explained(name, options, message):
         ("pettingzoo:simple_spread_v4", {}, "Did you mean 'mpe2.simple_spread_v4'"),
         ("pettingzoo:mpe2/simple_spread", {}, "Did you mean 'mpe/simple_spread-v4'"),
         ("pettingzoo:mpe/simple_spread-v3", {}, "Did you mean 'mpe/simple_spread-v4'"),
-        ("pettingzoo:classic/tictactoe-v3", {}, "turn-based"),
         ("pettingzoo:mpe2", {}, "has no parallel_env"),
     ],
 )
@@ -98,7 +96,7 @@ class Old(toys.Clock):
 @pytest.mark.parametrize(
     ("adapt", "make", "message"),
     [
-        (from_pettingzoo, pettingzoo.AECEnv, "turn-based"),
+        (from_pettingzoo, pettingzoo.AECEnv, "has no possible_agents"),
         (from_pettingzoo, toys.Clock, "has no possible_agents"),
         (from_pettingzoo, toys.Relay(), "must be a function"),
         (from_gymnasium, "CartPole-v1", "must be a function"),

@@ -1,0 +1,19 @@
+"""Importing a suite that an extra installs."""
+
+import contextlib
+import importlib
+import io
+from typing import Any
+
+from jaxrl.core.errors import JaxrlError
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """`module`, without what it prints as it is imported."""
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise JaxrlError(
+            f"{error.name} is not installed, so in jaxrl's folder run: pip install '.[{extra}]'"
+        ) from error

@@ -23,8 +23,9 @@ def ppo(python: str) -> tuple[int, dict[str, Any], dict[str, Any]]:
         "Stable-Baselines3, SubprocVecEnv": {"threads": 1, "subprocesses": True},
     }
     theirs = {name: ("sb3_ppo.py", PPO | setup, sb3, python) for name, setup in setups.items()}
-    ours = {name: ("jaxrl_host_ppo.py", PPO | {"workers": n}) for name, n in WORKERS.items()}
-    inline = PPO | {"workers": 0, "async_dispatch": False}
+    work = PPO | {"env": f"gymnasium:{PPO['env']}"}
+    ours = {name: ("jaxrl_host_ppo.py", work | {"workers": n}) for name, n in WORKERS.items()}
+    inline = work | {"async_dispatch": False}
     ours["jaxrl, one process, no async dispatch"] = ("jaxrl_host_ppo.py", inline)
     return PPO["steps"], theirs, ours
 

@@ -10,6 +10,7 @@ from typing import Any
 
 os.environ["JAX_PLATFORMS"] = "cpu"  # the card is described, and not opened
 
+import adapters
 import h100
 import harness
 import jax
@@ -93,6 +94,13 @@ def agents() -> Iterator[Row]:
     yield {"work": "SAC(), Pendulum-v1"} | iteration(jaxrl.SAC(), jaxrl.make("Pendulum-v1"))
 
 
+def suites() -> Iterator[Row]:
+    """16 steps of 256 environments. It needs the suites' extras."""
+    for name in adapters.WORK:
+        for side, call in adapters.programs(name).items():
+            yield {"work": f"{name}, {side}"} | h100.counts(call.func, *call.args)
+
+
 def evaluation() -> Iterator[Row]:
     agent, env = jaxrl.PPO(), jaxrl.make("Pendulum-v1")
     policy = jax.eval_shape(lambda: agent.policy(agent.init(jax.random.key(0), env.spec)))
@@ -101,10 +109,10 @@ def evaluation() -> Iterator[Row]:
 
 
 def main() -> None:
-    listed = estimators, beside_rejax, others_beside_rejax, agents, evaluation
+    listed = estimators, beside_rejax, others_beside_rejax, agents, evaluation, suites
     groups = {group.__name__: group for group in listed}
     flags = harness.parser(__doc__, rounds=False)
-    flags.add_argument("--work", nargs="+", choices=groups, default=list(groups))
+    flags.add_argument("--work", nargs="+", choices=groups, default=list(groups)[:-1])
     args = flags.parse_args()
     harness.report([row for name in args.work for row in groups[name]()], None, args.json)
 

@@ -1,4 +1,4 @@
-"""What `fit` costs beside `train`, and its peak memory at one and at ten times the length."""
+"""What `fit` and ten evaluations cost beside `train`, and peak memory at ten times the length."""
 
 import multiprocessing
 import resource
@@ -27,9 +27,12 @@ def contenders(name: str, length: float) -> dict[str, Callable[[], Any]]:
 
     def fit() -> None:
         with tempfile.TemporaryDirectory() as out:
-            jaxrl.fit(*work, steps=steps, out=out)
+            jaxrl.fit(*work, steps=steps, out=out, progress=False)
 
-    return {"train": lambda: jax.block_until_ready(jaxrl.train(*work, steps=steps)), "fit": fit}
+    def train(**more: int) -> None:
+        jax.block_until_ready(jaxrl.train(*work, steps=steps, **more))
+
+    return {"train": train, "fit": fit, "evaluated": lambda: train(eval_every=steps // 10)}
 
 
 def peak_mib(name: str, length: float) -> float:
@@ -43,12 +46,13 @@ def main() -> None:
     flags = harness.parser(__doc__)
     flags.add_argument("--work", nargs="+", choices=WORK, default=list(WORK))
     flags.add_argument("--length", type=float, default=1, help="times the usual steps")
+    flags.add_argument("--no-memory", action="store_true", help="only time")
     args = flags.parse_args()
     rows, details = [{"work": name} for name in args.work], {}
     # Memory comes first: a child inherits its parent's peak, and would share a GPU with it.
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as fresh:
-        for row in rows:
+        for row in [] if args.no_memory else rows:
             for times in (1, 10):
                 peak = fresh.submit(peak_mib, row["work"], times * args.length)
                 row[f"peak MiB at {times}x"] = peak.result()
@@ -57,7 +61,8 @@ def main() -> None:
         timers = {who: harness.timer(run) for who, run in runs.items()}
         times = details[row["work"]] = harness.race(timers, args.rounds)
         row |= {f"{who} s": time["seconds"] for who, time in times.items()}
-        row["overhead %"] = 100 * (row["fit s"] / row["train s"] - 1)
+        row |= {f"{x} %": 100 * (row[f"{x} s"] / row["train s"] - 1) for x in ("fit", "evaluated")}
+        row |= {f"{x} compile s": times[x]["compile"] for x in ("train", "evaluated")}
     harness.report(rows, details, args.json)
 
 

@@ -19,6 +19,8 @@ QUICK = {
     "spread": "--rounds 3 --iterations 16",
     "host": "--rounds 2 --work collect",
     "interfaces": "--rounds 2 --work estimators policies replay",
+    "adapters": None,
+    "search": None,
     "startup": None,
     "overhead": None,
     "statistics_cost": None,

@@ -1,7 +1,9 @@
 """The tasks of the results page."""
 
 import dataclasses
+import operator
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import jaxrl
@@ -25,6 +27,12 @@ class Task:
     scored_on: str | None = None
     episodes: int = 500
     seeds: int = 3
+    measure: Callable[[jaxrl.Evaluation], Any] = operator.attrgetter("returns")
+
+    def work(self) -> tuple[Any, Any]:
+        """Its agent and its environment."""
+        agent = getattr(jaxrl, self.agent.upper())(**self.settings)
+        return agent, jaxrl.make(self.env, **self.options)
 
     @property
     def folder(self) -> str:
@@ -40,6 +48,22 @@ def tuned(name: str, agent: str, env: str, published: str = "", **more: Any) -> 
     title, steps = more.pop("title", env.removeprefix("gymnasium:")), more.pop("steps", found.steps)
     more = {"settings": found.settings, "options": found.env_options} | more
     return Task(name, title, agent, env, steps, published, **more)
+
+
+def preset(agent: str, env: str, published: str = "", **more: Any) -> Task:
+    short = env.rpartition(":")[2].rpartition("/")[2]
+    more = {"title": f"{agent.upper()}, {short}"} | more
+    return tuned(more.pop("name", f"{agent}-{short}"), agent, env, published, **more)
+
+
+def percent(name: str) -> Callable[[jaxrl.Evaluation], Any]:
+    return lambda played: 100 * played.info[name]
+
+
+def smax(scenario: str, steps: int, published: str = "") -> Task:
+    names = {"name": f"smax-{scenario}", "title": f"MAPPO, SMAX {scenario}, % won"}
+    more = {"options": {"scenario": scenario}, "steps": steps, "measure": percent("won")}
+    return preset("ppo", "jaxmarl:HeuristicEnemySMAX", published, **names, **more)
 
 
 def plain(env: str, published: str = "", **more: Any) -> Task:
@@ -68,6 +92,17 @@ MUJOCO = {
     "Hopper": "2383 (CleanRL), 2410 (RL Zoo)",
     "Walker2d": "2288 (CleanRL), 3479 (RL Zoo)",
 }
+SAC_MUJOCO = {
+    "HalfCheetah": "6156 (SAC), 8112 (CrossQ)",
+    "Hopper": "1103 (SAC), 2764 (CrossQ)",
+    "Walker2d": "690 (SAC), 3914 (CrossQ)",
+}
+DQN_CLASSIC = {
+    "CartPole-v1": "500 (RL Zoo)",
+    "Acrobot-v1": "-77 (RL Zoo)",
+    "MountainCar-v0": "-101 (RL Zoo)",
+}
+PQN_MINATAR = {"Breakout": "71", "Asterix": "about 71", "Freeway": "65", "SpaceInvaders": "155"}
 SHORT = {"num_envs": 8, "epochs": 6, "actor_lr": 6e-4}  # the defaults need a longer run to be sure
 CONVOLVED = {
     **{"epochs": 3, "activation": "relu", "layer_norm": True, "conv_channels": 8},
@@ -169,6 +204,50 @@ SECTIONS: dict[str, tuple[str, list[Task]]] = {
             usual("dqn", "MountainCar-v0", 200_000, "-101 (RL Zoo)"),
             usual("pqn", "CartPole-v1", 500_000, "500 at best"),
             usual("pqn", "Acrobot-v1", 500_000),
+        ],
+    ),
+    "SAC, TD3, DQN and PQN with tuned settings": (
+        "SAC's MuJoCo figures are means of 10 seeds on older versions of the tasks (SimbaV2's\n"
+        "baselines). PQN's are at 5M steps (Ajax), and Asterix's is read off its author's plot.",
+        [
+            preset("sac", "gymnasium:MountainCarContinuous-v0", "95 (RL Zoo)", episodes=100),
+            preset("td3", "gymnasium:MountainCarContinuous-v0", "94 (RL Zoo)", episodes=100),
+            *(
+                preset("sac", f"gymnasium:{name}-v5", published, episodes=10)
+                for name, published in SAC_MUJOCO.items()
+            ),
+            *(
+                preset("dqn", name, published, name=f"tuned-dqn-{name}")
+                for name, published in DQN_CLASSIC.items()
+            ),
+            *(
+                preset("pqn", f"{name}-MinAtar", published, episodes=100)
+                for name, published in PQN_MINATAR.items()
+            ),
+            tuned_spread("matd3", "MATD3, simple_spread", "td3", "-9.6 (XuanCe's MADDPG)"),
+            tuned_spread("vdn", "PQN as VDN, discrete simple_spread", "pqn", "about -7.5 (MAPPO)"),
+        ],
+    ),
+    "Suites": (
+        "In tic-tac-toe a policy from self-play moves first against a random player.",
+        [
+            smax("3m", 3_000_000),
+            smax("2s3z", 10_000_000, "about 100 (Mava)"),
+            preset(
+                "ppo", "jaxmarl:overcooked", "about 240", title="IPPO, cramped_room", episodes=32
+            ),
+            preset(
+                *("ppo", "navix:Navix-DoorKey-5x5-v0"),
+                title="PPO, Navix DoorKey-5x5, % solved",
+                measure=percent("is_success"),
+            ),
+            preset("ppo", "playground:CartpoleBalance", "1000 at best", episodes=32),
+            preset(
+                *("ppo", "pettingzoo:classic/tictactoe-v3"),
+                title="PPO, tic-tac-toe, % won",
+                episodes=2000,
+                measure=lambda played: 100 * (played.agent_returns[:, 0] > 0),
+            ),
         ],
     ),
     "Wide batches": (

@@ -37,6 +37,16 @@ def test_the_estimators_page_runs():
     assert run_page("estimators.md").returns.tolist() == [10, 1]
 
 
+def test_the_experiments_page_runs(tmp_path, monkeypatch):
+    pytest.importorskip("gymnax")
+    monkeypatch.chdir(tmp_path)
+    run_page("experiments.md")
+    assert "First" in Path("table.tex").read_text()
+    text = (Path(__file__).parents[1] / "docs/experiments.md").read_text("utf-8")
+    Path("pendulum.toml").write_text(re.findall(r"```toml\n(.*?)```", text, re.DOTALL)[0])
+    assert jaxrl.load_config("pendulum.toml")["agent"].max_grad_norm is None
+
+
 def test_train_has_a_derivative(page):
     difference = (page.final_loss(0.91) - page.final_loss(0.89)) / 0.02
     assert page.slope == pytest.approx(float(difference), rel=0.05)

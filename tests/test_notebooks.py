@@ -22,6 +22,7 @@ EXPECTED = {
         "rewards holds nan at step 17, environment 3",
     ],
     "maddpg_on_simple_spread": ["observations (3, 18)", "return per agent", "image/gif"],
+    "ppo_against_sac": ["on fresh seeds", "equal: True", "begin{tabular}", "image/png"],
     "your_own_loop": ["iteration  0: return", "the pole fell", "text/html"],
 }
 

@@ -1,4 +1,4 @@
-"""Our PPO on a Gymnasium environment. Like the peer, it keeps its copies from run to run."""
+"""Our PPO on a host environment. Like the peer, it keeps its copies from run to run."""
 
 import contextlib
 from collections.abc import Callable
@@ -14,12 +14,13 @@ OPEN = contextlib.ExitStack()
 
 
 def prepare(
-    env: str, steps: int, workers: int, async_dispatch: bool = True, **settings: Any
+    env: str, steps: int, workers: int = 0, async_dispatch: bool = True, **settings: Any
 ) -> Callable[[], Any]:
     jax.config.update("jax_cpu_enable_async_dispatch", async_dispatch)
     plain = {"normalize_observations": False, "normalize_rewards": False, "activation": "tanh"}
     agent = jaxrl.PPO(actor_hidden=(64, 64), critic_hidden=(64, 64), **plain, **settings)
-    driver = OPEN.enter_context(Driver(agent, jaxrl.make(f"gymnasium:{env}", workers=workers)))
+    made = jaxrl.make(env, **({"workers": workers} if workers else {}))
+    driver = OPEN.enter_context(Driver(agent, made))
     state = driver.start(jax.random.key(0), 1000)
 
     def run() -> None:

@@ -42,18 +42,20 @@ class BraxEnv(struct.PyTreeNode):
     @classmethod
     def of(cls, env: Any, episode_length: int) -> Self:
         """`env`, which has no wrappers for batches or episodes."""
-        physics = jax.eval_shape(env.reset, jax.random.key(0))
-        obs = as_observation(_observation(physics.obs))
+        action, length = Box(-1, 1, (env.action_size,)), as_count("episode_length", episode_length)
+        obs = as_observation(_observation(jax.eval_shape(env.reset, jax.random.key(0)).obs))
+        state = None if obs.state is None else _space(obs.state)
+        spec = EnvSpec(_space(obs.value), action, state=state, time_limit=length)
+        adapted, key = cls(Static(env), spec, length), jax.random.key(0)
         try:
-            jax.eval_shape(env.step, physics, np.zeros(env.action_size, np.float32))
+            jax.eval_shape(
+                lambda: adapted.step(key, adapted.reset(key)[0], jnp.zeros(action.shape))
+            )
         except TypeError as error:  # Brax's fluids call jnp.clip in a way that JAX has dropped
             raise InputError(
                 f"{type(env).__name__} cannot step with JAX {jax.__version__}: {error}"
             ) from error
-        state = None if obs.state is None else _space(obs.state)
-        action, length = Box(-1, 1, (env.action_size,)), as_count("episode_length", episode_length)
-        spec = EnvSpec(_space(obs.value), action, state=state, time_limit=length)
-        return cls(Static(env), spec, length)
+        return adapted
 
     def with_parameters(self, **values: ArrayLike) -> Self:
         """A copy whose physical model has `values`. A number serves for each entry of a field."""
@@ -81,12 +83,14 @@ class BraxEnv(struct.PyTreeNode):
         finally:
             setattr(inner, self._MODEL, model)
 
+    @jax.jit  # physics is slow to trace, and a run asks for its shapes several times
     def reset(self, key: jax.Array) -> tuple[Any, Any]:
         """The state and observation that start an episode."""
         with self._simulator() as env:
             physics = env.reset(key)
         return (physics, jnp.int32(0)), _observation(physics.obs)
 
+    @jax.jit
     def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
         """One step. Brax's `done` is termination, and the time limit is truncation."""
         physics, time = jax.tree.map(jnp.asarray, state)  # a copy: Brax changes dicts in place

@@ -3,15 +3,16 @@
 import contextlib
 import importlib
 import io
+import sys
 from typing import Any
 
 from jaxrl.core.errors import JaxrlError
 
 
 def import_extra(module: str, extra: str) -> Any:
-    """`module`, without what it prints as it is imported."""
+    """`module`, imported quietly. JaxMARL would leave the streams changed, a notebook's too."""
     try:
-        with contextlib.redirect_stdout(io.StringIO()):
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(sys.stderr):
             return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise JaxrlError(

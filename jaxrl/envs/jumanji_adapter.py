@@ -84,6 +84,8 @@ def from_jumanji(env: Any) -> JumanjiEnv:
         action, value = Discrete(action.sizes[0]), value.update(shape=value.shape[1:])
     elif isinstance(action, MultiDiscrete) and mask is not None and mask.shape == action.sizes:
         action, joint = Discrete(math.prod(action.sizes)), action.sizes  # type: ignore[assignment]
+    elif isinstance(action, MultiDiscrete) and mask is not None:
+        action = MultiDiscrete([mask.shape[1]] * mask.shape[0])  # MultiCVRP declares one too many
     limit = getattr(env, "time_limit", None)
     spec = EnvSpec(_space(value), action, agents=agents, cooperative=bool(agents), time_limit=limit)
     return JumanjiEnv(Static(env), spec, joint)

@@ -44,27 +44,81 @@ _INVADERS = _MINATAR | {
     **{"actor_hidden": (128, 128), "critic_hidden": (128, 128)},
     **{"num_envs": 128, "rollout_steps": 64, "lam": 0.8, "entropy_coef": 0.015},
 }
+_SMAX = {
+    **{"activation": "relu", "layer_norm": True, "num_envs": 64, "rollout_steps": 32, "epochs": 3},
+    **{"minibatches": 4, "actor_lr": 3e-3, "critic_lr": 3e-3, "lam": 0.85, "entropy_coef": 0.005},
+}
+_OVERCOOKED = {
+    **{"activation": "relu", "num_envs": 32, "minibatches": 4, "entropy_coef": 0.02},
+    **{"actor_lr": 2e-3, "critic": "local", "shared_torso": True},
+}
+_TICTACTOE = {
+    **{"num_envs": 32, "rollout_steps": 32, "minibatches": 4, "activation": "relu"},
+    **{"entropy_coef": 0.1, "actor_lr": 2e-3},
+}
+_REPLAYED_CAR = {
+    **{"noise_correlation": 0.95, "warmup_steps": 10_000},
+    **{"update_every": 8, "n_step": 5, "gamma": 0.999},
+}
+_SAC_MUJOCO = {
+    **{"layer_norm": True, "actor_hidden": (128, 128), "critic_hidden": (256, 256), "num_envs": 4},
+    **{"batch_size": 128, "update_every": 1, "n_step": 3, "warmup_steps": 3_000, "tau": 0.01},
+    **{"actor_lr": 1e-3, "critic_lr": 1e-3, "alpha_lr": 1e-3, "anneal_to": 0.3},
+    "target_entropy": -0.5,
+}
+_SPREAD_TD3 = {
+    **{"num_envs": 32, "update_every": 16, "warmup_steps": 5_000, "tau": 0.08, "action_noise": 0.2},
+    **{"actor_lr": 3e-3, "critic_lr": 4e-3, "anneal_to": 0.02},
+}
+_SPREAD_PQN = {
+    **{"num_envs": 128, "rollout_steps": 25, "epochs": 2},
+    **{"gamma": 0.9, "lam": 0.5, "lr": 3e-3},
+}
+_CLASSIC_DQN = {"num_envs": 8, "epsilon": 0.05, "n_step": 5, "gamma": 0.98}
+_MINATAR_PQN = {
+    **{"num_envs": 128, "minibatches": 32, "epochs": 2, "hidden": (128,), "lr": 5e-4},
+    **{"epsilon": 0.05, "exploration_fraction": 0.1},
+}
+_CARS = "MountainCarContinuous-v0", "gymnasium:MountainCarContinuous-v0"
+_WALKERS = [f"gymnasium:{name}-v5" for name in ("HalfCheetah", "Hopper", "Walker2d")]
 
 _TUNED: dict[str, dict[str, Tuned]] = {
     "ppo": {
         "Pendulum-v1": Tuned(_PENDULUM, {}, 100_000),
         "Acrobot-v1": Tuned(_ACROBOT, {}, 1_000_000),
-        **{
-            f"{prefix}MountainCarContinuous-v0": Tuned(_CAR, {}, 300_000)
-            for prefix in ("", "gymnasium:")
-        },
+        **dict.fromkeys(_CARS, Tuned(_CAR, {}, 300_000)),
         "Breakout-MinAtar": Tuned(_BREAKOUT, {}, 10_000_000),
         "SpaceInvaders-MinAtar": Tuned(_INVADERS, {}, 10_000_000),
-        **{
-            f"gymnasium:{name}-v5": Tuned(_MUJOCO, {}, 1_000_000)
-            for name in ("HalfCheetah", "Hopper", "Walker2d")
-        },
+        **dict.fromkeys(_WALKERS, Tuned(_MUJOCO, {}, 1_000_000)),
+        "jaxmarl:HeuristicEnemySMAX": Tuned(_SMAX, {}, 10_000_000),
+        "jaxmarl:overcooked": Tuned(_OVERCOOKED, {}, 2_000_000),
+        "navix:Navix-DoorKey-5x5-v0": Tuned({"entropy_coef": 0.02}, {}, 1_000_000),
+        "playground:CartpoleBalance": Tuned({"num_envs": 64, "rollout_steps": 32}, {}, 1_000_000),
+        "pettingzoo:classic/tictactoe-v3": Tuned(_TICTACTOE, {}, 500_000),
         "simple_spread": Tuned(_SPREAD_PPO, _CONTINUOUS, 10_000_000),
         "MemoryChain-bsuite": Tuned(
             {"memory": 32, "num_envs": 64, "rollout_steps": 44, "epochs": 2, "actor_lr": 3e-3},
             {"memory_length": 10},
             1_000_000,
         ),
+    },
+    "sac": {
+        **dict.fromkeys(_CARS[1:], Tuned(_REPLAYED_CAR, {}, 50_000)),
+        **dict.fromkeys(_WALKERS, Tuned(_SAC_MUJOCO, {}, 100_000)),
+    },
+    "td3": {
+        **dict.fromkeys(_CARS[1:], Tuned(_REPLAYED_CAR | {"action_noise": 0.25}, {}, 50_000)),
+        "simple_spread": Tuned(_SPREAD_TD3, _CONTINUOUS, 1_000_000),
+    },
+    "dqn": dict.fromkeys(
+        ("CartPole-v1", "Acrobot-v1", "MountainCar-v0"), Tuned(_CLASSIC_DQN, {}, 200_000)
+    ),
+    "pqn": {
+        **{
+            f"{name}-MinAtar": Tuned(_MINATAR_PQN, {}, 10_000_000)
+            for name in ("Asterix", "Breakout", "Freeway", "SpaceInvaders")
+        },
+        "simple_spread": Tuned(_SPREAD_PQN, {}, 10_000_000),
     },
     "maddpg": {
         "simple_spread": Tuned(_SPREAD_MADDPG, _CONTINUOUS, 1_000_000),

@@ -44,7 +44,7 @@ def _one_line(name: str) -> str:
 
 def _markdown(rows: Sequence["Row"], envs: list[str]) -> str:
     def text(name: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&~$@:]", r"\\\g<0>", _one_line(name))
+        return re.sub(r"[\\`*_\[\]<>|&~$@]|:(?=/)", r"\\\g<0>", _one_line(name))
 
     lines = [["Method", *map(text, envs)], ["---", *["---:"] * len(envs)]]
     lines += [[text(method), *map(cell, own)] for method, own in grid(rows, envs).items()]

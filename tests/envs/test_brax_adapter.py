@@ -28,7 +28,7 @@ def test_steps_equal_braxs_and_a_fall_terminates():
         state = theirs.step(state, jnp.ones(1))
         return state, (state.obs, state.done)
 
-    obs, done = jax.lax.scan(advance, theirs.reset(jax.random.key(3)), length=20)[1]
+    obs, done = jax.lax.scan(advance, jax.jit(theirs.reset)(jax.random.key(3)), length=20)[1]
     np.testing.assert_allclose(ours.obs, obs, atol=1e-4)
     np.testing.assert_array_equal(ours.terminated, done)
     assert ours.terminated.any() and not ours.truncated.any()
@@ -86,6 +86,7 @@ def test_mujoco_4_is_named_as_the_cause(method, monkeypatch):
     def fail(*_):
         raise AttributeError("'MjModel' object has no attribute 'geom_solmix'")
 
+    jaxrl.envs.brax_adapter.BraxEnv.step.clear_cache()  # it may know the unbroken class
     monkeypatch.setattr(brax._envs["fast"], method, fail)
     monkeypatch.setattr(importlib.metadata, "version", lambda _: "4.2.0")
     with pytest.raises(jaxrl.JaxrlError, match=r"needs MuJoCo below 4, and 4\.2\.0 is installed"):

@@ -45,7 +45,8 @@ def test_steps_and_boundaries_are_gymnaxs_own(name):
         terminated |= truncated & (name == "DiscountingChain-bsuite")
         expected = jaxrl.TimeStep(info["final_observation"], reward, terminated, truncated)
         later = jax.tree.map(lambda new, old: new.astype(old.dtype), later, state)
-        return later, ours.step(jax.random.split(key)[0], state, action)[1], expected
+        result = ours.step(jax.random.split(key)[0], state, action)[1]
+        return later, result.replace(info=None), expected
 
     state, ends = jax.tree.map(np.asarray, ours.reset(KEY)[0]), 0
     for key in jax.random.split(KEY, 30):

@@ -123,7 +123,7 @@ def test_a_look_alike_of_gymnax_needs_no_gymnax(no_gymnax):
             return 0, 0, 1.0, True, False, {"final_observation": state + 1}
 
     env = jaxrl.envs.from_gymnax(Counter())
-    assert env.step(None, 4, 0) == (0, jaxrl.TimeStep(5, 1.0, True, False))
+    assert env.step(None, 4, 0) == (0, jaxrl.TimeStep(5, 1.0, True, False, {}))
     assert recipe(env) is None and again(jaxrl.make("simple_spread")).N == 3
 
 

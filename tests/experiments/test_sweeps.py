@@ -38,8 +38,10 @@ def stopped(out, batches, error=KeyboardInterrupt, **arguments):
 
 
 def assert_same_folders(got, wanted):
-    for name in ("config.json", "metrics.csv"):
-        assert (got / name).read_text() == (wanted / name).read_text()
+    assert (got / "metrics.csv").read_text() == (wanted / "metrics.csv").read_text()
+    first, second = (json.loads((folder / "config.json").read_text()) for folder in (got, wanted))
+    assert np.shape(first.pop("seconds")) == np.shape(second.pop("seconds"))
+    assert first == second
     got, wanted = (
         {
             path.relative_to(folder): json.loads(path.read_text())["checksum"]

@@ -115,6 +115,10 @@ def test_names_stay_text_in_the_page_and_in_each_table(tmp_path):
         r"\$x\_1\$ \& 50\% \textbackslash{}input\{x\} {[}a{]}(b) {*}c{*}"
     )
     assert rf"{name} & $-$1.5 ($-$2 to $-$1) \\" in latex.splitlines()
-    assert (
-        list(csv.reader(io.StringIO(table)))[1] == [f"'{NASTY}"] * 2 + ["-1.5", "-2.0", "-1.0", "2", "0"]
-    )
+    assert list(csv.reader(io.StringIO(table)))[1] == [f"'{NASTY}"] * 2 + [
+        "-1.5",
+        "-2.0",
+        "-1.0",
+        "2",
+        "0",
+    ]

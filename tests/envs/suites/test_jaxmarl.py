@@ -46,13 +46,18 @@ def test_smax_beside_jaxmarl_through_a_battle_and_a_time_limit():
     lost, state = beside(env, raw, lambda *_: [EAST] * 3)
     assert lost.terminated.all() and not lost.truncated.any() and lost.info["won"] == 0
     assert not state.state.unit_alive[:3].any()
-    fled, _ = beside(env, raw, lambda time, _: [3 if time < 3 else STOP] * 3)
-    assert fled.truncated.all() and not fled.terminated.any()
+
+    step, first = jax.jit(env.step), raw.reset(KEY)[1]
+    for time in 29, 30:  # JaxMARL looks at its clock before it counts the step
+        late = first.replace(state=first.state.replace(step=first.state.step + time))
+        ours = step(KEY, late, np.full(3, STOP))[1]
+        theirs = raw.step_env(KEY, late, dict.fromkeys(raw.agents, np.int32(STOP)))[3]["__all__"]
+        assert ours.truncated == theirs == (time + 1 == env.spec.time_limit) and not ours.terminated
 
     alone = state.state.replace(
         unit_alive=np.arange(6) == 0, unit_health=45.0 * (np.arange(6) == 0)
     )
-    won = jax.jit(env.step)(KEY, state.replace(state=alone), np.full(3, STOP))[1]
+    won = step(KEY, state.replace(state=alone), np.full(3, STOP))[1]
     assert won.terminated and won.info["won"]
     assert_draws(env)
 
@@ -76,6 +81,7 @@ def test_every_id_traces_or_is_refused():
     refused = {name for name in jaxmarl.registered_envs if refusal(f"jaxmarl:{name}")}
     assert {name for name in refused if not name.startswith("JaxRobotarium")} <= {
         "LearnedPolicyEnemySMAX",  # it needs a policy
+        *("storm", "storm_2p", "storm_np"),  # they do not follow JaxMARL's interface
     }
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from tests.envs.suites.checks import KEY, episode, refusal
+from tests.envs.suites.checks import KEY, episode
 
 playground = pytest.importorskip("mujoco_playground")
 
@@ -40,6 +40,12 @@ def test_the_models_parameters_are_drawn_for_each_episode():
 
 
 def test_every_id_traces_or_is_refused():
+    refused = {}
     for name in playground.registry.ALL_ENVS:
-        if why := refusal(f"playground:{name}"):
-            assert name not in playground.dm_control_suite.ALL_ENVS and "downloads" in why, why
+        try:
+            jaxrl.make(f"playground:{name}")  # which traces a reset and a step
+        except jaxrl.JaxrlError as error:
+            refused[name] = str(error)
+    own = {name for name, why in refused.items() if "downloads" not in why}
+    assert own <= {"ReacherEasy", "ReacherHard"}  # they call a method that MuJoCo has dropped
+    assert not any("\n" in why for why in refused.values())

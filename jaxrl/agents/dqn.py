@@ -37,7 +37,8 @@ class DQN(OffPolicy[DQNState], ValueBased[DQNState]):
     """Epsilon-greedy Q-learning from a replay. On a team it is VDN or independent Q-learning.
 
     Unlike the first paper's, its target moves a little at each step, its errors are squared, and
-    its targets sum three rewards.
+    its targets sum three rewards. It has LayerNorm and Adam, and normalises values where the paper
+    clips rewards. With VDN, Q is the sum over the agents present, and r is the team's mean reward.
     """
 
     num_envs: int = 16

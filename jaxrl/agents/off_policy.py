@@ -241,9 +241,12 @@ class OffPolicy[State: OffPolicyState](Agent[State]):
         spec = policy.spec
 
         def observation(given: Obs) -> Observation:
-            obs, space = as_observation(given), spec.observation
-            value = map_space(lambda _, x: jnp.asarray(as_array("obs", x)), space, obs.value)
-            return obs.replace(value=value)
+            obs = as_observation(given)
+            arrays = partial(map_space, lambda _, x: jnp.asarray(as_array("obs", x)))
+            seen = (
+                None if spec.state is None or obs.state is None else arrays(spec.state, obs.state)
+            )
+            return obs.replace(value=arrays(spec.observation, obs.value), state=seen)
 
         obs, next_obs = observation(steps.obs), observation(steps.next_obs)
         size = policy.batch_shape(obs)
@@ -269,8 +272,10 @@ class OffPolicy[State: OffPolicyState](Agent[State]):
                 raise InputError(f"discount must have shape {size}; got {gamma.shape}.")
         # Nothing reads the observation after a termination, so it may be NaN.
         over = terminated.reshape(*size, -1).all(1)
-        value = jax.tree.map(partial(jax.vmap(jnp.where), over), obs.value, next_obs.value)
-        steps = Transition(obs, action, reward, next_obs.replace(value=value), terminated, False)
+        before, after = ((x.value, x.state) for x in (obs, next_obs))
+        value, seen = jax.tree.map(partial(jax.vmap(jnp.where), over), before, after)
+        next_obs = next_obs.replace(value=value, state=seen)
+        steps = Transition(obs, action, reward, next_obs, terminated, False)
         return Batch.of(steps, gamma)
 
 

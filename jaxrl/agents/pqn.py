@@ -35,6 +35,7 @@ class PQN(Epochs[PQNState], ValueBased[PQNState]):
 
     On a team it is PQN-VDN or independent. Unlike in the paper, observations and rewards are
     normalised by running statistics, LayerNorm has no learnt gain, and the optimiser is Adam.
+    With VDN, Q is the sum over the agents present, and r is the team's mean reward.
     """
 
     num_envs: int = 32

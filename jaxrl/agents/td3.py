@@ -19,8 +19,13 @@ from jaxrl.models.policy import Policy
 class TD3(OffPolicy[ActorCriticState], ActorCritic[ActorCriticState]):
     """A deterministic actor with twin critics, smoothed targets, and fewer steps than they take.
 
-    On a team the critics see all observations and actions, as MADDPG's do. The defaults suit short
-    runs: the paper has rates of 1e-3, tau = 0.005, one-step targets and layers of 400 and 300.
+    On a team the critics see all observations and actions, as MADDPG's do. Noises are shares of the
+    action's range. The defaults suit short runs. The paper's settings are
+
+        TD3(actor_hidden=(400, 300), critic_hidden=(400, 300), actor_lr=1e-3, critic_lr=1e-3,
+            anneal_to=1, gamma=0.99, tau=0.005, batch_size=100, update_every=1, n_step=1,
+            action_noise=0.05, output_penalty=0, max_grad_norm=None,
+            normalize_observations=False, normalize_rewards=False)
     """
 
     num_envs: int = 8

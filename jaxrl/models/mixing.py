@@ -27,7 +27,12 @@ class Mixer(struct.PyTreeNode):
         """`steps` with the rewards and the episode ends that those values are of."""
         if not self.vdn:
             return steps
-        steps = pooled(steps, "mean")
+        successor = as_observation(steps.next_obs)
+        going = ~jnp.logical_or(steps.terminated, steps.truncated)
+        present = ~steps.terminated if successor.alive is None else successor.alive
+        # An agent that is truncated alone has left: the others' values stand for the team's.
+        present = present & ~(going.any(-1, keepdims=True) & steps.truncated)
+        steps = pooled(steps, "mean").replace(next_obs=successor.replace(alive=present))
         if isinstance(steps, Batch):  # the team goes on while any agent does
             discount = steps.discount.max(-1, keepdims=True)
             return steps.replace(discount=jnp.broadcast_to(discount, steps.reward.shape))

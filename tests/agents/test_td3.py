@@ -91,3 +91,12 @@ def test_each_number_changes_the_result():
 def test_discrete_actions_are_refused():
     with pytest.raises(jaxrl.InputError, match="TD3 needs a Box"):
         jaxrl.train(jaxrl.TD3(), Quiz(answer="discrete"), KEY, steps=1)
+
+
+def test_the_state_after_a_termination_is_not_read():
+    box = jaxrl.Box(-1, 1, (1,))
+    agent, ones = jaxrl.TD3(replay="host"), np.ones((2, 1))
+    state = jax.eval_shape(lambda: agent.init(KEY, jaxrl.EnvSpec(box, box, state=box)))
+    obs, later = jaxrl.Observation(ones, state=ones), jaxrl.Observation(ones, state=[[np.nan], [3]])
+    batch = agent.as_batch(state, jaxrl.Transition(obs, ones, [0, 0], later, [1, 0], [0, 0]))
+    assert batch.next_obs.state.tolist() == [[1], [3]]

@@ -10,6 +10,7 @@ import pytest
 
 import jaxrl
 from jaxrl import DQN, PQN, Box, Discrete, EnvSpec, Observation, Transition
+from jaxrl.models.mixing import Mixer
 from tests.agents.settings import assert_each_number_matters
 from tests.agents.test_maddpg_learn import descend, network
 from tests.agents.test_memory import Recall
@@ -95,6 +96,17 @@ def test_one_update_of_pqn_equals_the_float64_calculation(mixer):
         returns[t] = rewards(agent)[t] + 0.9 * ~ROLLOUT.terminated[t] * ahead
     expected = descended(agent, params, returns, 0.5)
     chex.assert_trees_all_close(jax.device_get(state.q.params), expected, atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("terminated", "truncated", "expected"),
+    [([0, 0], [0, 0], 3), ([1, 0], [0, 0], 2), ([0, 0], [1, 0], 2), ([0, 0], [1, 1], 3)],
+)
+def test_vdn_bootstraps_from_the_agents_that_the_team_still_has(terminated, truncated, expected):
+    obs, flags = Observation(np.zeros((2, 1))), np.array([terminated, truncated], bool)
+    mixer = Mixer(vdn=True)
+    step = mixer.pool(Transition(obs, np.zeros(2), np.zeros(2), obs, *flags))
+    assert mixer(jax.numpy.array([1.0, 2.0]), step.next_obs).tolist() == [expected] * 2
 
 
 class Choices(Chain):

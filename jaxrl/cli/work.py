@@ -83,7 +83,7 @@ class Command:
         given = {*settings, *(f"env.{name}" for name, _ in args.env_option)}
         for name in given & swept(chosen):
             word = f"--env-option {name[4:]}" if name.startswith("env.") else flags.flag(name)
-            raise InputError(f"{word} would do nothing, since --grid or --search sets {name} too.")
+            raise InputError(f"{word} would do nothing, since the sweep varies {name}.")
         return args, chosen
 
 
@@ -114,7 +114,9 @@ def _add_shared(parser: argparse.ArgumentParser, needs_env: bool) -> None:
 
 def swept(chosen: Choices) -> set[str]:
     """The settings that a sweep varies."""
-    return {*chosen.arguments.get("grid", ()), *chosen.arguments.get("search", ())}
+    given = chosen.arguments
+    listed = [x for x in given.get("settings") or () if isinstance(x, dict)]
+    return {*given.get("grid", ()), *given.get("search", ())}.union(*listed)
 
 
 def arguments(chosen: Choices) -> dict[str, Any]:

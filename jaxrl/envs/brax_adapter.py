@@ -29,7 +29,7 @@ class BraxEnv(struct.PyTreeNode):
     """A Brax environment with a time limit. Its state is Brax's, and the steps so far.
 
     Attributes:
-        parameters: Fields of its physical model that have other values, such as "body_mass".
+        parameters: Fields of its physical model that have other values, such as "gravity".
     """
 
     env: Static = struct.field(pytree_node=False)

@@ -20,7 +20,7 @@ from jaxrl.envs.extras import import_extra
 _STATE = "world_state"
 _COOPERATIVE = {
     *("SimpleSpreadMPE", "SimpleSpeakerListenerMPE", "SimpleReferenceMPE", "SimpleFacmacMPE"),
-    *("EnemySMAX", "Hanabi", "MABraxEnv", "Overcooked", "OvercookedV2", "SwitchRiddle"),
+    *("EnemySMAX", "HanabiEnv", "MABraxEnv", "Overcooked", "OvercookedV2", "SwitchRiddle"),
 }
 # The games with a time limit, and by how many steps they outlast their `max_steps`.
 _LATE = {"SimpleMPE": 1, "SMAX": 1, "EnemySMAX": 1, "Overcooked": 0, "OvercookedV2": 0, "JaxNav": 0}
@@ -42,13 +42,14 @@ class JaxMarlEnv(struct.PyTreeNode):
 
     def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, TimeStep]:
         """One step. On SMAX against scripted enemies, `info["won"]` says who won."""
-        spec, names = self.spec, self.env.agents
+        spec, names = self.spec, _players(self.env.wrapped)
         spaces = [own for _, own in spec.members] or [spec.action] * len(names)
         actions = {
             name: x.ravel()[: math.prod(space.shape)].reshape(space.shape)
             for name, space, x in zip(names, spaces, action, strict=True)
         }
-        obs, state, rewards, dones, info = self.env.step_env(key, state, actions)
+        scripted = {name: action[0] for name in self.env.agents if name not in names}  # never read
+        obs, state, rewards, dones, info = self.env.step_env(key, state, actions | scripted)
         ended, info = jnp.squeeze(dones["__all__"]), arrays(info, spec.team_shape)
         decided, outcome = self._outcome(state, info)
         reward = jnp.stack([jnp.squeeze(rewards[name]) for name in names])
@@ -78,7 +79,7 @@ class JaxMarlEnv(struct.PyTreeNode):
         spec, masks = self.spec, _masks(self.env.wrapped, self.spec, state)
 
         def stacked(parts: Mapping[str, jax.Array], shape: tuple[int, ...]) -> jax.Array:
-            flat = [jnp.ravel(parts[name]) for name in self.env.agents]
+            flat = [jnp.ravel(parts[name]) for name in _players(self.env.wrapped)]
             padded = [jnp.pad(x, (0, math.prod(shape) - len(x))) for x in flat]
             return jnp.stack(padded).reshape(len(flat), *shape)
 
@@ -108,7 +109,7 @@ def from_jaxmarl(env: Any, *, cooperative: bool | None = None) -> JaxMarlEnv:
         )
     limit = next((env.max_steps + late for kind, late in _LATE.items() if kind in kinds), None)
     with jax.ensure_compile_time_eval():
-        spaces = {str(x): (_box(obs[x]), _action(env.action_space(x))) for x in env.agents}
+        spaces = {str(x): (_box(obs[x]), _action(env.action_space(x))) for x in _players(env)}
     spec = EnvSpec.of_team(
         spaces,
         state=_box(obs[_STATE]) if _STATE in obs else None,
@@ -134,6 +135,11 @@ def make_jaxmarl(name: str, /, cooperative: bool | None = None, **options: Any) 
     with jax.ensure_compile_time_eval():
         env = suite.make(name, **({"auto_reset": False} if name in _BRAX else {}) | options)
     return from_jaxmarl(env, cooperative=cooperative)
+
+
+def _players(env: Any) -> list[str]:
+    """FACMAC lists its scripted prey among the agents."""
+    return env.adversaries if "SimpleFacmacMPE" in _kinds(env) else env.agents
 
 
 def _kinds(env: object) -> set[str]:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jax.interpreters import partial_eval
 
 from jaxrl.core.checks import as_array
 from jaxrl.core.errors import InputError, nearest
@@ -70,7 +71,10 @@ class Randomized(struct.PyTreeNode):
         return (values, own), result
 
     def with_parameters(self, **values: object) -> Self:
-        return self.replace(env=with_parameters(self.env, values))
+        """A copy in which these parameters are fixed, and no longer drawn."""
+        ranges = {name: x for name, x in self.ranges.items() if name not in values}
+        samplers = tuple((name, x) for name, x in self.samplers if name not in values)
+        return self.replace(env=with_parameters(self.env, values), ranges=ranges, samplers=samplers)
 
     @property
     def render(self) -> Callable[[tuple], np.ndarray]:
@@ -97,11 +101,19 @@ def randomize(env: Env, /, **parameters: tuple[float, float] | Sampler) -> Rando
     for end in 0, 1:  # both ends are concrete, so the environment can check them
         with_parameters(env, {name: ends[end] for name, ends in ranges.items()})
 
-    def trace(key: jax.Array) -> None:
-        specs.append(with_parameters(env, randomized.draw(key)).spec)
-        randomized.reset(key)
+    def first_step(values: dict[str, jax.Array]) -> object:
+        own, spec = with_parameters(env, values), env.spec
+        specs.append(own.spec)
+        state, obs = own.reset(key := jax.random.key(0))
+        action = jnp.zeros((*spec.team_shape, *spec.action.shape), spec.action.dtype)
+        return state, obs, own.step(key, jax.tree.map(jnp.asarray, state), action)
 
-    jax.eval_shape(trace, jax.random.key(0))
+    program = jax.make_jaxpr(first_step)(jax.eval_shape(randomized.draw, jax.random.key(0))).jaxpr
+    _, read = partial_eval.dce_jaxpr(program, [True] * len(program.outvars))
+    if unread := [name for name, used in zip(sorted(parameters), read, strict=True) if not used]:
+        raise InputError(
+            f"This environment never reads {unread[0]}, so drawing it would do nothing."
+        )
     return randomized.replace(env=as_pytree(env), spec=specs[0])  # a drawn time limit is unknown
 
 

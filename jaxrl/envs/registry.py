@@ -95,7 +95,10 @@ def make(name: str, /, **options: object) -> Any:
     """
     if not isinstance(name, str):
         raise InputError(f"name must be a string such as 'CartPole-v1'; got {name!r}.")
-    ranges = options.pop("randomize") if isinstance(options.get("randomize"), Mapping) else None
+    if not isinstance(ranges := options.pop("randomize", None) or {}, Mapping):
+        raise InputError(f"randomize must be a dict such as {{'g': (8, 12)}}; got {ranges!r}.")
+    for twice in ranges.keys() & options.keys():
+        raise InputError(f"{twice} has both a value and a range in randomize. Give one of them.")
     try:
         with preserve_global_state():
             env = _make(name, options)
@@ -105,7 +108,7 @@ def make(name: str, /, **options: object) -> Any:
         given = ", ".join(f"{option}={value!r:.80}" for option, value in options.items())
         cause = f"{type(error).__name__}: {error}"
         raise InputError(f"{name} cannot be made{given and f' with {given}'}: {cause}") from error
-    return randomize(env, **ranges) if isinstance(ranges, Mapping) else env
+    return randomize(env, **ranges) if ranges else env
 
 
 def _make(name: str, options: dict[str, Any]) -> Any:
@@ -132,16 +135,27 @@ def recipe(env: Any) -> tuple[str, dict[str, Any]] | None:
     if isinstance(env, NamedGymnaxEnv):
         return gymnax_recipe(env)
     if isinstance(env, Randomized):
-        inner = None if env.samplers else recipe(env.env)
-        return inner and (inner[0], inner[1] | {"randomize": jax.tree.map(float, env.ranges)})
+        if env.samplers or (inner := recipe(env.env)) is None:
+            return None
+        ranges = inner[1].get("randomize", {}) | jax.tree.map(float, env.ranges)
+        return inner[0], overridden(inner[1], {"randomize": ranges})
     # A user's own class may have a `name` that means something else, or wrap one of ours.
     if type(env).__module__.startswith("jaxrl.envs.") and ":" in (getattr(env, "name", "") or ""):
         return env.name, dict(env.options)
     return None
 
 
+def overridden(options: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`make`'s options with `changes`. A value takes a range's place, and a range a value's."""
+    drawn = changes.get("randomize")
+    kept = {x: y for x, y in options.items() if not (isinstance(drawn, Mapping) and x in drawn)}
+    if isinstance(ranges := kept.get("randomize"), Mapping):
+        kept["randomize"] = {name: x for name, x in ranges.items() if name not in changes}
+    return kept | dict(changes)
+
+
 def variants(env: Env) -> Callable[[Mapping[str, object]], Env]:
     """A function from changes, of `make`'s options or else of parameters, to `env` with them."""
     if (found := recipe(env)) is None:
         return lambda changes: with_parameters(env, changes)
-    return lambda changes: make(found[0], **{**found[1], **changes})
+    return lambda changes: make(found[0], **overridden(found[1], changes))

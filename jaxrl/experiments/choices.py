@@ -15,7 +15,7 @@ from jaxrl.core.config import settings_of
 from jaxrl.core.errors import InputError, check_choice
 from jaxrl.core.importing import import_callable
 from jaxrl.core.protocols import Env
-from jaxrl.envs.registry import in_suite, make
+from jaxrl.envs.registry import in_suite, make, overridden
 from jaxrl.experiments.fit import load_run
 from jaxrl.experiments.job import passed_again, rebuild_env
 from jaxrl.experiments.tuned import Tuned, tuned
@@ -68,8 +68,18 @@ class Choices:
         arguments = self.arguments | later.arguments
         for name in self.arguments.keys() & later.arguments.keys() & {"grid", "search"}:
             arguments[name] = self.arguments[name] | later.arguments[name]
-        options = (kept if same else {}) | later.env_options
-        return type(self)(later.agent, self.settings | later.settings, env, options, arguments)
+        if "eval_env_options" in self.arguments:
+            earlier = {} if "eval_env" in later.arguments else self.arguments["eval_env_options"]
+            changes = later.arguments.get("eval_env_options", {})
+            arguments["eval_env_options"] = overridden(earlier, changes)
+        options = overridden(kept if same else {}, later.env_options)
+        sizes = (
+            dataclasses.replace(later, env=None).tuned.settings
+            if later.arguments.get("wide")
+            else {}
+        )
+        settings = {name: x for name, x in self.settings.items() if name not in sizes}
+        return type(self)(later.agent, settings | later.settings, env, options, arguments)
 
     def _is_own_env(self, name: object) -> bool:
         """Whether `name` is that of the user's class which config.json describes."""
@@ -112,13 +122,13 @@ class Choices:
         held = {name: x for name, x in self.settings.items() if "." in name}
         own = {name: x for name, x in self.settings.items() if name not in held}
         agent = self.agent(**preset.settings | own)
-        options, seed = preset.env_options | self.env_options, given.pop("seed", 0)
+        options, seed = overridden(preset.env_options, self.env_options), given.pop("seed", 0)
         made: dict[str, Any] = {"agent": agent.replace(**held) if held else agent}
         made |= {"env": _env("env", self.env, options), "key": rebuild(seed), "steps": preset.steps}
         if given.keys() & {"eval_env", "eval_env_options"}:
             other, changes = given.pop("eval_env", None), given.pop("eval_env_options", {})
             made["eval_env"] = _env(
-                "eval_env", other or self.env, ({} if other else options) | changes
+                "eval_env", other or self.env, overridden({} if other else options, changes)
             )
         if isinstance(given.get("start"), (str, os.PathLike)):
             made["start"] = _start(as_path("start", given.pop("start")), self.agent, made["env"])

@@ -27,7 +27,7 @@ from jaxrl.training.driver import result
 from jaxrl.training.evaluator import Evaluator
 from jaxrl.training.grid import Grid, Settings
 from jaxrl.training.sharding import MeshLike
-from jaxrl.training.state import QUANTITIES, Run, TrainState
+from jaxrl.training.state import QUANTITIES, Origin, Run, TrainState
 from jaxrl.training.sweep_result import Sweep
 from jaxrl.training.warm_start import Start
 
@@ -156,10 +156,14 @@ def load_run(
 
 
 def _result(job: Job, state: TrainState, rows: Rows) -> Run:
-    run = result(
-        job.driver.agent, job.driver.env, state, without_clocks(rows), int(state.iteration)
+    driver, evaluator = job.driver, job.driver.evaluator
+    origin = Origin(
+        seconds=rows["seconds"],
+        eval_env=evaluator.env if evaluator else None,
+        had_start=job.config["start"],
     )
-    return run.replace(origin=dataclasses.replace(run.origin, seconds=rows["seconds"]))
+    metrics = without_clocks(rows)
+    return result(driver.agent, driver.env, state, metrics, int(state.iteration), origin)
 
 
 def _run(

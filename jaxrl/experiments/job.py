@@ -16,7 +16,7 @@ from jaxrl.core.config import Config
 from jaxrl.core.errors import InputError, check_choice
 from jaxrl.core.protocols import AgentLike, Env
 from jaxrl.core.types import Seed
-from jaxrl.envs.registry import in_suite, make
+from jaxrl.envs.registry import in_suite, make, overridden
 from jaxrl.experiments.imports import only_installed
 from jaxrl.storage import migration, tensorboard
 from jaxrl.storage.config_file import require, using
@@ -165,7 +165,7 @@ def rebuild_env(folder: Path, description: Document, /, **changes: object) -> En
     if ":" in (name := description["name"]) and not in_suite(name):
         raise CustomCodeError(name)  # a folder may not name a function to call
     with using(folder, "env"), only_installed(folder):
-        return make(name, **rebuild(description["options"]) | changes)
+        return make(name, **overridden(rebuild(description["options"]), changes))
 
 
 def recover_work(

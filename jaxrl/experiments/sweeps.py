@@ -95,6 +95,8 @@ def fit_sweep(
         sweep_axes(grid, seeds, settings),
     )
     plan = SweepPlan.checked(agent, env, key, steps, axes, max_parallel, False, evaluator, start)
+    if metric != "episode_return":
+        plan.check_metric(metric)
     config = describe_work(agent, env, plan.key, steps, evaluator, start) | {
         **_describe_axes(plan.axes),
         "max_parallel": plan.max_parallel,

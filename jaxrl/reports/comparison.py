@@ -131,12 +131,16 @@ def compare(
         The comparison, for `table`, `report` and `plot_metric`.
     """
     entries = list(_entries(sources, metric))
-    envs = _names([entry.env for entry in entries])
+    tasks = [entry.env for entry in entries]
+    envs = _names(tasks, [tasks])
+    # Settings that differ only between environments, as tuned ones do, make no other method.
+    beside = [
+        [x.method for x, own in zip(entries, envs, strict=True) if own == env] for env in set(envs)
+    ]
+    methods = _names([entry.method for entry in entries], beside)
     runs: dict[str, dict[str, list[Member]]] = {}
-    for env in dict.fromkeys(envs):
-        own = [entry for entry, name in zip(entries, envs, strict=True) if name == env]
-        for entry, method in zip(own, _names([entry.method for entry in own]), strict=True):
-            runs.setdefault(env, {}).setdefault(method, []).append(entry.member)
+    for entry, env, method in zip(entries, envs, methods, strict=True):
+        runs.setdefault(env, {}).setdefault(method, []).append(entry.member)
     known = {name for x in entries for name, y in x.member.metrics.items() if y.ndim == 1}
     if metric not in known:
         raise InputError(
@@ -191,6 +195,8 @@ def _entries(sources: Sources, metric: str) -> Iterator[_Entry]:
             kind = agent.pop("class", f"Run {place + 1}").removeprefix("custom:")
             task = env.get("name") or env.pop("class", "environment").removeprefix("custom:")
             options = {x: y for x, y in env.get("options", env).items() if x != "workers"}
+            if metric.startswith("eval_") and (other := curves.config.get("eval_env")):
+                options |= {"eval_env": _spelt_out(other)}
             for member in itertools.chain(*curves.settings.values()):
                 setting = {
                     x: y if isinstance(y, (list, dict)) else describe(y)
@@ -203,8 +209,20 @@ def _entries(sources: Sources, metric: str) -> Iterator[_Entry]:
                     "steps": _planned_steps(curves, member),
                     "start": curves.config.get("start", False),
                 }
-                method = kind if name is None else str(name), agent | setting | more
+                short = member.metrics["steps"].max(initial=0) < more["steps"]
+                mark = " (unfinished)" if short and member.divergence is None else ""
+                method = (kind if name is None else str(name)) + mark, agent | setting | more
                 yield _Entry(member, (task, options | changed), method)
+
+
+def _spelt_out(env: dict[str, Any]) -> str:
+    options = env.get("options", {x: y for x, y in env.items() if x != "class"})
+    name = env.get("name") or env["class"].removeprefix("custom:")
+    return f"{name}({', '.join(_words(*option) for option in options.items())})"
+
+
+def _words(name: str, x: Json) -> str:
+    return f"{name}={in_words(x) if isinstance(x, dict) else label(x)}"
 
 
 def _planned_steps(curves: Curves, member: Member) -> int:
@@ -215,19 +233,16 @@ def _planned_steps(curves: Curves, member: Member) -> int:
     return int(-(-asked // steps[0]) * steps[0])
 
 
-def _names(traits: list[_Traits]) -> list[str]:
-    """Each one's kind, and those of its traits that vary within that kind."""
-    varying: dict[str, list[str]] = {}
-    for kind in {kind for kind, _ in traits}:
-        alike = [own for other, own in traits if other == kind]
-        names = dict.fromkeys(name for own in alike for name in own)
-        varying[kind] = [x for x in names if any(own.get(x) != alike[0].get(x) for own in alike)]
-
-    def words(name: str, x: Json) -> str:
-        return f"{name}={in_words(x) if isinstance(x, dict) else label(x)}"
-
+def _names(traits: list[_Traits], groups: list[list[_Traits]]) -> list[str]:
+    """Each one's kind, and those of its traits that vary within that kind in any of `groups`."""
+    varying: set[tuple[str, str]] = set()
+    for group in groups:
+        first = dict(reversed(group))
+        for kind, own in group:
+            names = own.keys() | first[kind].keys()
+            varying |= {(kind, x) for x in names if own.get(x) != first[kind].get(x)}
     return [
-        ", ".join([kind, *(words(x, own[x]) for x in varying[kind] if x in own)])
+        ", ".join([kind, *(_words(x, own[x]) for x in own if (kind, x) in varying)])
         for kind, own in traits
     ]
 

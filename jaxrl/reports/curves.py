@@ -21,7 +21,7 @@ from jaxrl.storage.history import read_history
 from jaxrl.training.acting import Actor
 from jaxrl.training.grid import ENV, LISTED
 from jaxrl.training.metrics import SIDE, sides
-from jaxrl.training.state import Divergence, Run
+from jaxrl.training.state import Divergence, Origin, Run
 from jaxrl.training.summary import labels
 from jaxrl.training.sweep_result import Sweep
 
@@ -81,7 +81,7 @@ class Curves:
         if isinstance(source, Sweep):
             own, listed = source.agent, source.axes.get(LISTED, ())
             places = source.axes | ({LISTED: tuple(range(len(listed)))} if listed else {})
-            config = _described(own, source.env) | {"axes": places, "settings": listed}
+            config = _described(source.origin) | {"axes": places, "settings": listed}
             config["winner"] = source.winner and vars(source.winner)
             metrics = _with_seconds(source.metrics, source.seconds)
             settings = _settings(metrics, places, listed, source.diverged, settings_of(own))
@@ -89,7 +89,7 @@ class Curves:
             return curves.played_with(lambda: source.env, lambda at: source.select(**at).policy)
         if isinstance(source, Run):
             spec, origin = getattr(source.policy, "spec", None), source.origin
-            config = _described(origin.agent, origin.env)
+            config = _described(origin)
             curves = cls("Run", {"": _members(source)}, bool(spec and spec.agents), config)
             if (env := origin.env) is None:
                 return curves
@@ -138,10 +138,12 @@ class Curves:
         return {name: column.shape[1:] for name, column in first.metrics.items()}
 
 
-def _described(agent: object, env: Env | None) -> dict[str, Any]:
-    """As in config.json, as far as they are known."""
-    own = {} if agent is None else {"agent": describe(agent)}
-    return own if env is None else own | {"env": describe_env(env)}
+def _described(origin: Origin) -> dict[str, Any]:
+    """As in config.json, as far as it is known."""
+    envs = {"env": origin.env, "eval_env": origin.eval_env}
+    own: dict[str, Any] = {name: describe_env(x) for name, x in envs.items() if x is not None}
+    own |= {"start": True} if origin.had_start else {}
+    return own if origin.agent is None else {"agent": describe(origin.agent)} | own
 
 
 def _with_seconds(metrics: Rows, totals: object) -> Rows:

@@ -1,5 +1,6 @@
 """The loop driven from Python, a chunk at a time: for `fit`, sweeps and the host."""
 
+import dataclasses
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
@@ -56,11 +57,14 @@ def start(
     )
 
 
-def result(agent: Agent, env: Env, state: TrainState, metrics: Metrics, iterations: int) -> Run:
+def result(
+    agent: Agent, env: Env, state: TrainState, metrics: Metrics, iterations: int, origin: Origin
+) -> Run:
     """The run that ended in `state` after `iterations`."""
     steps = iterations * agent.num_envs * agent.rollout_steps
     policy, best = sharding.local((agent.policy(state.agent), state.best and state.best.policy))
-    return Run(policy, state, sharding.local(metrics), steps, Origin(as_given(agent), env), best)
+    origin = dataclasses.replace(origin, agent=as_given(agent), env=env)
+    return Run(policy, state, sharding.local(metrics), steps, origin, best)
 
 
 class Driver:

@@ -19,7 +19,7 @@ from jaxrl.training.iteration import Setup
 from jaxrl.training.metrics import with_gaps
 from jaxrl.training.plan import plan, traceable
 from jaxrl.training.sharding import MeshLike, needs_host
-from jaxrl.training.state import Run, TrainState
+from jaxrl.training.state import Origin, Run, TrainState
 from jaxrl.training.warm_start import Carried, Start, carried
 
 
@@ -79,15 +79,16 @@ def train(
     agent, env, iterations = plan(agent, env, steps, mesh)
     key, evaluator = as_key(key), Evaluator.of(env, eval_every, eval_env, eval_episodes)
     arrays = carried(agent, env.spec, start)
+    origin = Origin(eval_env=eval_env, had_start=start is not None)
     if is_compiled(agent, env, evaluator):
         how = sharding.as_mesh(mesh), evaluator, arrays
         state, metrics = _train(agent, env, key, iterations, *how)
-        return result(agent, env, state, with_gaps(metrics), iterations)
+        return result(agent, env, state, with_gaps(metrics), iterations, origin)
     if is_traced((agent, env, jax.random.key_data(key))):  # under jit, any result is traced
         _refuse_host(agent, env, "train is being traced by jit, vmap or the like")
         raise InputError("eval_env runs on the host, so train cannot be traced by jit or vmap.")
     state, metrics = Driver(agent, env, mesh, evaluator).run(key, iterations, arrays)
-    return result(agent, env, state, metrics, int(state.iteration))
+    return result(agent, env, state, metrics, int(state.iteration), origin)
 
 
 @partial(jit, static_argnames=("iterations", "mesh"))

@@ -11,14 +11,15 @@ from jaxrl.core.types import Metrics, Rows
 
 INFO, SIDE = "info/", "episode_return/"  # what comes before a number's name, and a side's
 _COUNTED_BY = {
-    "episodes": ("episode_return", "episode_length", "info"),
-    "eval_episodes": ("eval_return", "eval_length", "eval_info"),
+    "episodes": ("episode_return", "episode_length", INFO, SIDE),
+    "eval_episodes": ("eval_return", "eval_length", "eval_info/", "eval_return/"),
 }
 
 
 def counted_by(name: str) -> str | None:
     """The metric that counts the episodes which `name` is a mean over; None if it is no such."""
-    return next((count for count, of in _COUNTED_BY.items() if name.partition("/")[0] in of), None)
+    family = "".join(name.partition("/")[:2])
+    return next((count for count, of in _COUNTED_BY.items() if family in of), None)
 
 
 def sides(metrics: Mapping[str, np.ndarray]) -> list[str]:

@@ -102,7 +102,7 @@ class TrainState(struct.PyTreeNode):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Origin:
-    """The agent and the environment of a run, and `fit`'s clock, for findings and reports.
+    """What a run was given, and `fit`'s clock, for findings and reports.
 
     `jit`, `tree.map` and pickle drop them, so that they are no part of a run's structure.
     """
@@ -110,12 +110,14 @@ class Origin:
     agent: AgentLike | None = None
     env: Env | None = None
     seconds: np.ndarray | None = None
+    eval_env: Env | None = None
+    had_start: bool = False
 
     def __reduce__(self) -> tuple[type[Self], tuple[()]]:
         return type(self), ()
 
 
-jax.tree_util.register_dataclass(Origin, [], [], drop_fields=["agent", "env", "seconds"])
+jax.tree_util.register_dataclass(Origin, [], [], drop_fields=list(vars(Origin())))
 
 
 class Run(struct.PyTreeNode):

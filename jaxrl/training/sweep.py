@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxrl.core.checks import as_count, as_key, is_traced
-from jaxrl.core.errors import InputError
+from jaxrl.core.errors import InputError, nearest
 from jaxrl.core.memory import check_fits, host_memory, nbytes
 from jaxrl.core.protocols import AgentLike, Env
 from jaxrl.core.records import map_nodes
@@ -24,9 +24,10 @@ from jaxrl.training.driver import Driver, is_compiled
 from jaxrl.training.evaluator import Evaluator
 from jaxrl.training.footprint import HOST_PART, first_state, footprint
 from jaxrl.training.grid import ENV, Axes, Grid, Settings, settings, sweep_axes
+from jaxrl.training.iteration import iterate
 from jaxrl.training.plan import capacity, plan, traceable
 from jaxrl.training.sharding import fetch, mesh_of
-from jaxrl.training.state import TrainState
+from jaxrl.training.state import Origin, TrainState
 from jaxrl.training.sweep_driver import SweepDriver
 from jaxrl.training.sweep_result import Member, Sweep
 from jaxrl.training.warm_start import Carried, Start, carried
@@ -161,6 +162,16 @@ class SweepPlan:
                 check_compatible(first.env.spec, evaluator.env.spec, "eval_env")
         return cls(agent, env, key, steps, axes, groups, most, keep_replay, evaluator, arrays)
 
+    def check_metric(self, metric: str) -> None:
+        """Refuse one that the runs will not log. What needs the host is known only as it runs."""
+        first = self.groups[0][0]
+        if not is_compiled(first.agent, first.env, self.evaluator):
+            return
+        step = functools.partial(iterate, first.agent, first.env, evaluator=self.evaluator)
+        logged = jax.eval_shape(lambda: step(self._alone(first).start(self.key, 1))[1])
+        if metric not in (scalars := [name for name, x in logged.items() if not x.shape]):
+            raise InputError(f"There is no scalar metric {metric!r}. {nearest(metric, scalars)}")
+
     def run(self) -> Sweep:
         """Train all of it."""
 
@@ -218,7 +229,11 @@ class SweepPlan:
             seconds.flat[indices] = batch.seconds
             ends |= {m.index: (m, batch.states, row) for row, m in enumerate(batch.members)}
         metrics = _merge(blocks, shape)
-        return Sweep(self.agent, self.env, self.axes, metrics, diverged, seconds, ends, self.again)
+        eval_env = self.evaluator.env if self.evaluator else None
+        origin = Origin(self.agent, self.env, None, eval_env, self.carried is not None)
+        return Sweep(
+            self.agent, self.env, self.axes, metrics, diverged, seconds, ends, self.again, origin
+        )
 
 
 def _groups(agent: AgentLike, env: Env, steps: int, axes: Axes) -> list[list[Member]]:

@@ -16,7 +16,7 @@ from jaxrl.training.driver import result
 from jaxrl.training.evaluation import against_random
 from jaxrl.training.grid import Axes, place_of, settings
 from jaxrl.training.metrics import counted_by, sides
-from jaxrl.training.state import Run, TrainState
+from jaxrl.training.state import Origin, Run, TrainState
 from jaxrl.training.summary import Score, Summary, final_score
 
 
@@ -57,6 +57,7 @@ class Sweep:
     seconds: np.ndarray
     _ends: dict[int, tuple[Member, TrainState, int]]  # a batch of states, and the member's row
     _again: Callable[[dict[str, Any], int], "Sweep"]
+    origin: Origin
     winner: Score | None = None
 
     def __repr__(self) -> str:
@@ -86,7 +87,7 @@ class Sweep:
         )
         done = int(state.iteration)
         metrics = {name: x[place][:done] for name, x in self.metrics.items() if name != "steps"}
-        return result(member.agent, member.env, state, metrics, done)
+        return result(member.agent, member.env, state, metrics, done, self.origin)
 
     def summary(self, metric: str = "episode_return") -> Summary:
         """Each setting's interquartile mean over seeds of `metric` in the last tenth of a run.

@@ -57,6 +57,9 @@ def test_a_search_is_scored_again_and_its_own_file_repeats_it(jaxrl_):
     jaxrl_("sweep --config a --out b")
     assert Path("a/metrics.csv").read_bytes() == Path("b/metrics.csv").read_bytes()
     assert "which is for `jaxrl sweep`" in jaxrl_("train --config a", 1)
+    assert "the sweep varies value_coef" in jaxrl_("sweep --config a --value-coef 1", 1)
+    assert "Did you mean 'entropy'" in jaxrl_("sweep --config a --metric entrpy --out c", 1)
+    assert not Path("c").exists()
     assert "LOW:HIGH" in jaxrl_(f"sweep {SMALL} --search value_coef=lin:0:1", 1)
     assert "without a search" in jaxrl_(f"sweep {SMALL} --trials 3", 1)
 
@@ -66,6 +69,15 @@ def test_a_search_is_scored_again_and_its_own_file_repeats_it(jaxrl_):
 def test_a_file_as_editors_save_it(encoding, newline, tmp_path):
     (file := tmp_path / "a.toml").write_text(TOML, encoding, newline=newline)
     assert jaxrl.load_config(file) == WANTED
+
+
+def test_changes_reach_sizes_and_single_options(tmp_path):
+    (file := tmp_path / "a.toml").write_text(
+        f"eval_every = 9\n{TOML}[eval_env_options]\nmax_cycles = 7"
+    )
+    made = jaxrl.load_config(file, wide=True, eval_env_options={"local_ratio": 0})
+    assert made["agent"].num_envs == 2048 and made["agent"].actor_hidden == (8, 8)
+    assert made["eval_env"] == jaxrl.make("simple_spread", N=2, max_cycles=7, local_ratio=0)
 
 
 def test_other_layouts_and_changes(tmp_path):

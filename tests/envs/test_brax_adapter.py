@@ -20,7 +20,7 @@ def play(env, push, steps):
 
 
 def test_steps_equal_braxs_and_a_fall_terminates():
-    env = make_brax("inverted_pendulum", backend="positional")
+    env = jaxrl.make("brax:inverted_pendulum", backend="positional")
     ours = play(env, 1.0, 20)
     theirs = brax.get_environment("inverted_pendulum", backend="positional")
 
@@ -91,3 +91,9 @@ def test_mujoco_4_is_named_as_the_cause(method, monkeypatch):
     monkeypatch.setattr(importlib.metadata, "version", lambda _: "4.2.0")
     with pytest.raises(jaxrl.JaxrlError, match=r"needs MuJoCo below 4, and 4\.2\.0 is installed"):
         jaxrl.make("brax:fast")
+
+
+def test_only_a_parameter_that_the_backend_reads_is_drawn():
+    env = make_brax("inverted_pendulum", backend="positional")
+    with pytest.raises(jaxrl.InputError, match="never reads body_mass,"):
+        jaxrl.envs.randomize(env, body_mass=(1, 5), **{"link.inertia.mass": (1, 5)})

@@ -53,6 +53,17 @@ def test_gymnaxs_parameters_are_drawn_with_what_follows_and_the_ranges_are_store
     assert randomize(plain, max_steps_in_episode=(5, 9)).spec.time_limit is None
 
 
+def test_ranges_add_up_and_a_later_value_takes_the_place_of_its_own():
+    pytest.importorskip("gymnax")
+    env = randomize(randomize(jaxrl.make("Pendulum-v1", g=3.0), g=(8, 12)), m=(1, 2))
+    assert recipe(env)[1] == {"randomize": {"g": (8, 12), "m": (1, 2)}}
+    for fixed in registry.variants(env)({"g": 20.0}), env.with_parameters(g=20.0):
+        assert recipe(fixed)[1] == {"g": 20, "randomize": {"m": (1, 2)}}
+    assert recipe(registry.variants(env)({"randomize": None}))[1] == {}
+    with pytest.raises(jaxrl.InputError, match="g has both a value and a range"):
+        jaxrl.make("Pendulum-v1", g=3.0, randomize={"g": (8, 12)})
+
+
 @pytest.mark.parametrize(
     ("env", "parameters", "message"),
     [

@@ -114,7 +114,7 @@ def test_bad_input_is_named_and_writes_nothing(tmp_path):
         ((policy, env, path), {"max_steps": 1e11}, "max_steps must be at most 100,000;"),
         ((policy, env, tmp_path / "a.mp4"), {}, r"\.gif file"),
         ((None, env, path), {}, "must be a Policy"),
-        ((policy, Chain(), path), {}, "gymnasium:CartPole-v1"),
+        ((policy, Chain(), path), {}, r"a method `render\(state\)`"),
         ((policy, jaxrl.make("simple_spread"), path), {}, "The policy is for"),
     ]
     for arguments, options, message in cases:

@@ -6,10 +6,12 @@ import json
 import numpy as np
 import pytest
 import scipy.stats
+from flax import struct
 from markdown_it import MarkdownIt
 
 import jaxrl
 from jaxrl.training.summary import stratified
+from tests.envs.test_parameters import Wage
 from tests.training.toys import Climber, Target
 
 NASTY = r"=1+1|<script>a</script> $x_1$ & 50% \input{x} [a](b) *c*"
@@ -69,6 +71,43 @@ def test_runs_are_grouped_by_what_differs(tmp_path):
         panels = jaxrl.plot_metric(runs, x=x).axes
         assert [ax.get_title("left") for ax in panels] == comparison.envs
         assert panels[0].lines[0].get_xydata()[-1].tolist() == [end, 11.5]
+
+
+def test_a_method_has_one_name_everywhere_and_an_unfinished_run_is_no_seed_of_it(tmp_path):
+    work = [("A", 0.9), ("A", 0.5), ("B", 0.9), ("B", 0.9)]
+    runs = [folder(tmp_path / str(i), "PPO", env, 5, lam=lam) for i, (env, lam) in enumerate(work)]
+    table = runs[-1] / "metrics.csv"
+    table.write_text("".join(table.read_text().splitlines(keepends=True)[:4]))
+    assert [(row.method, row.env, row.runs) for row in jaxrl.compare(runs).rows] == [
+        ("PPO, lam=0.9", "A", 1),
+        ("PPO, lam=0.9", "B", 1),
+        ("PPO, lam=0.9", "All, normalised", 2),
+        ("PPO, lam=0.5", "A", 1),
+        ("PPO (unfinished)", "B", 1),
+    ]
+
+
+class Constant(struct.PyTreeNode):
+    action: float
+
+    def act(self, obs, key=None):
+        return self.action + 0 * obs
+
+
+def test_a_start_and_an_eval_env_tell_runs_apart():
+    class Keeper(Climber):
+        def policy(self, state):
+            return Constant(state.params)
+
+    work, how = (Keeper(), Wage(), 0), {"steps": 64, "eval_every": 32, "eval_env": Wage(wage=2)}
+    first = jaxrl.train(*work, **how)
+    others = [jaxrl.train(*work, **how | x) for x in ({"start": first}, {"eval_env": Wage()})]
+    rows = jaxrl.compare([first, *others], metric="eval_return").rows
+    assert [row[:3] for row in rows if "All" not in row.env] == [
+        ("Keeper, start=False", "Wage, eval_env=Wage(wage=2)", 6),
+        ("Keeper, start=False", "Wage, eval_env=Wage(wage=1)", 3),
+        ("Keeper, start=True", "Wage, eval_env=Wage(wage=2)", 6),
+    ]
 
 
 def test_runs_and_sweeps_in_memory_join_their_folders(tmp_path):

@@ -88,15 +88,16 @@ def test_a_diverged_run_gets_its_page(runs, tmp_path):
 
 def test_a_page_replaces_nothing_but_a_page(fitted, folder):
     before = (folder / "metrics.csv").read_bytes()
-    with pytest.raises(jaxrl.InputError, match=r"\.html file"):
-        jaxrl.report(folder, out=folder / "metrics.csv")
+    for name, message in ("metrics.csv", "cannot be metrics.csv"), ("config.json", r"\.html"):
+        with pytest.raises(jaxrl.InputError, match=message):
+            jaxrl.report(folder, out=folder / name)
     assert (folder / "metrics.csv").read_bytes() == before
     with pytest.raises(jaxrl.InputError, match="out is needed"):
         jaxrl.report(fitted[1])
     with pytest.raises(jaxrl.InputError, match="holds no run"):
         jaxrl.report(folder.parent)
     with pytest.raises(jaxrl.InputError, match="source must be"):
-        jaxrl.report(fitted[1].policy)
+        jaxrl.report(fitted[1].policy, out=folder / "a.html")
 
 
 def test_a_run_and_its_folder_plot_the_same_curve(fitted):

@@ -77,6 +77,14 @@ def test_overcooked_and_unequal_agents_are_truncated_at_their_limits():
     assert_draws(env)
 
 
+def test_teams_are_cooperative_and_hold_no_scripted_agent():
+    assert jaxrl.make("jaxmarl:hanabi").spec.cooperative
+    env = jaxrl.make("jaxmarl:MPE_simple_facmac_v1")
+    assert env.spec.cooperative and env.spec.agents == tuple(f"adversary_{i}" for i in range(3))
+    step = jax.eval_shape(lambda: env.step(KEY, env.reset(KEY)[0], jax.numpy.ones((3, 5)))[1])
+    assert step.reward.shape == (3,)
+
+
 def test_every_id_traces_or_is_refused():
     refused = {name for name in jaxmarl.registered_envs if refusal(f"jaxmarl:{name}")}
     assert {name for name in refused if not name.startswith("JaxRobotarium")} <= {

@@ -52,6 +52,10 @@ _OVERCOOKED = {
     **{"activation": "relu", "num_envs": 32, "minibatches": 4, "entropy_coef": 0.02},
     **{"actor_lr": 2e-3, "critic": "local", "shared_torso": True},
 }
+_BALANCE = {
+    **{"num_envs": 32, "rollout_steps": 32, "minibatches": 4, "stagger": True},
+    **{"activation": "silu", "initial_std": 0.4, "gamma": 0.98, "lam": 0.9},
+}
 _TICTACTOE = {
     **{"num_envs": 32, "rollout_steps": 32, "minibatches": 4, "activation": "relu"},
     **{"entropy_coef": 0.1, "actor_lr": 2e-3},
@@ -93,7 +97,7 @@ _TUNED: dict[str, dict[str, Tuned]] = {
         "jaxmarl:HeuristicEnemySMAX": Tuned(_SMAX, {}, 10_000_000),
         "jaxmarl:overcooked": Tuned(_OVERCOOKED, {}, 2_000_000),
         "navix:Navix-DoorKey-5x5-v0": Tuned({"entropy_coef": 0.02}, {}, 1_000_000),
-        "playground:CartpoleBalance": Tuned({"num_envs": 64, "rollout_steps": 32}, {}, 1_000_000),
+        "playground:CartpoleBalance": Tuned(_BALANCE, {}, 1_500_000),
         "pettingzoo:classic/tictactoe-v3": Tuned(_TICTACTOE, {}, 500_000),
         "simple_spread": Tuned(_SPREAD_PPO, _CONTINUOUS, 10_000_000),
         "MemoryChain-bsuite": Tuned(

@@ -92,17 +92,12 @@ MUJOCO = {
     "Hopper": "2383 (CleanRL), 2410 (RL Zoo)",
     "Walker2d": "2288 (CleanRL), 3479 (RL Zoo)",
 }
-SAC_MUJOCO = {
-    "HalfCheetah": "6156 (SAC), 8112 (CrossQ)",
-    "Hopper": "1103 (SAC), 2764 (CrossQ)",
-    "Walker2d": "690 (SAC), 3914 (CrossQ)",
-}
 DQN_CLASSIC = {
     "CartPole-v1": "500 (RL Zoo)",
     "Acrobot-v1": "-77 (RL Zoo)",
     "MountainCar-v0": "-101 (RL Zoo)",
 }
-PQN_MINATAR = {"Breakout": "71", "Asterix": "about 71", "Freeway": "65", "SpaceInvaders": "155"}
+
 SHORT = {"num_envs": 8, "epochs": 6, "actor_lr": 6e-4}  # the defaults need a longer run to be sure
 CONVOLVED = {
     **{"epochs": 3, "activation": "relu", "layer_norm": True, "conv_channels": 8},
@@ -207,22 +202,13 @@ SECTIONS: dict[str, tuple[str, list[Task]]] = {
         ],
     ),
     "SAC, TD3, DQN and PQN with tuned settings": (
-        "SAC's MuJoCo figures are means of 10 seeds on older versions of the tasks (SimbaV2's\n"
-        "baselines). PQN's are at 5M steps (Ajax), and Asterix's is read off its author's plot.",
+        "DQN has one setting for all three tasks.",
         [
             preset("sac", "gymnasium:MountainCarContinuous-v0", "95 (RL Zoo)", episodes=100),
             preset("td3", "gymnasium:MountainCarContinuous-v0", "94 (RL Zoo)", episodes=100),
             *(
-                preset("sac", f"gymnasium:{name}-v5", published, episodes=10)
-                for name, published in SAC_MUJOCO.items()
-            ),
-            *(
                 preset("dqn", name, published, name=f"tuned-dqn-{name}")
                 for name, published in DQN_CLASSIC.items()
-            ),
-            *(
-                preset("pqn", f"{name}-MinAtar", published, episodes=100)
-                for name, published in PQN_MINATAR.items()
             ),
             tuned_spread("matd3", "MATD3, simple_spread", "td3", "-9.6 (XuanCe's MADDPG)"),
             tuned_spread("vdn", "PQN as VDN, discrete simple_spread", "pqn", "about -7.5 (MAPPO)"),

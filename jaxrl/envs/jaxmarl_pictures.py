@@ -36,6 +36,4 @@ def picture(env: Any, kinds: set[str], state: Any) -> np.ndarray:
         return np.asarray(OvercookedV2Visualizer()._render_state(state))
     if "MABraxEnv" in kinds:
         return env.env.render([state.pipeline_state])[0]
-    if "CoinGame" in kinds:
-        return np.asarray(env.render(state))
-    raise InputError(f"{type(env).__name__} has no renderer of pictures, so it cannot be drawn.")
+    raise InputError(f"{type(env).__name__} has no working renderer, so it cannot be drawn.")

@@ -64,12 +64,6 @@ _REPLAYED_CAR = {
     **{"noise_correlation": 0.95, "warmup_steps": 10_000},
     **{"update_every": 8, "n_step": 5, "gamma": 0.999},
 }
-_SAC_MUJOCO = {
-    **{"layer_norm": True, "actor_hidden": (128, 128), "critic_hidden": (256, 256), "num_envs": 4},
-    **{"batch_size": 128, "update_every": 1, "n_step": 3, "warmup_steps": 3_000, "tau": 0.01},
-    **{"actor_lr": 1e-3, "critic_lr": 1e-3, "alpha_lr": 1e-3, "anneal_to": 0.3},
-    "target_entropy": -0.5,
-}
 _SPREAD_TD3 = {
     **{"num_envs": 32, "update_every": 16, "warmup_steps": 5_000, "tau": 0.08, "action_noise": 0.2},
     **{"actor_lr": 3e-3, "critic_lr": 4e-3, "anneal_to": 0.02},
@@ -79,10 +73,6 @@ _SPREAD_PQN = {
     **{"gamma": 0.9, "lam": 0.5, "lr": 3e-3},
 }
 _CLASSIC_DQN = {"num_envs": 8, "epsilon": 0.05, "n_step": 5, "gamma": 0.98}
-_MINATAR_PQN = {
-    **{"num_envs": 128, "minibatches": 32, "epochs": 2, "hidden": (128,), "lr": 5e-4},
-    **{"epsilon": 0.05, "exploration_fraction": 0.1},
-}
 _CARS = "MountainCarContinuous-v0", "gymnasium:MountainCarContinuous-v0"
 _WALKERS = [f"gymnasium:{name}-v5" for name in ("HalfCheetah", "Hopper", "Walker2d")]
 
@@ -106,24 +96,15 @@ _TUNED: dict[str, dict[str, Tuned]] = {
             1_000_000,
         ),
     },
-    "sac": {
-        **dict.fromkeys(_CARS[1:], Tuned(_REPLAYED_CAR, {}, 50_000)),
-        **dict.fromkeys(_WALKERS, Tuned(_SAC_MUJOCO, {}, 100_000)),
-    },
+    "sac": {_CARS[1]: Tuned(_REPLAYED_CAR, {}, 50_000)},
     "td3": {
-        **dict.fromkeys(_CARS[1:], Tuned(_REPLAYED_CAR | {"action_noise": 0.25}, {}, 50_000)),
+        _CARS[1]: Tuned(_REPLAYED_CAR | {"action_noise": 0.25}, {}, 50_000),
         "simple_spread": Tuned(_SPREAD_TD3, _CONTINUOUS, 1_000_000),
     },
     "dqn": dict.fromkeys(
         ("CartPole-v1", "Acrobot-v1", "MountainCar-v0"), Tuned(_CLASSIC_DQN, {}, 200_000)
     ),
-    "pqn": {
-        **{
-            f"{name}-MinAtar": Tuned(_MINATAR_PQN, {}, 10_000_000)
-            for name in ("Asterix", "Breakout", "Freeway", "SpaceInvaders")
-        },
-        "simple_spread": Tuned(_SPREAD_PQN, {}, 10_000_000),
-    },
+    "pqn": {"simple_spread": Tuned(_SPREAD_PQN, {}, 5_000_000)},
     "maddpg": {
         "simple_spread": Tuned(_SPREAD_MADDPG, _CONTINUOUS, 1_000_000),
         **{

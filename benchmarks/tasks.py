@@ -218,7 +218,7 @@ SECTIONS: dict[str, tuple[str, list[Task]]] = {
         "In tic-tac-toe a policy from self-play moves first against a random player.",
         [
             smax("3m", 2_500_000),
-            smax("2s3z", 10_000_000, "about 100 (Mava)"),
+            smax("2s3z", 1_000_000, "about 100 (Mava)"),
             preset(
                 "ppo", "jaxmarl:overcooked", "about 240", title="IPPO, cramped_room", episodes=32
             ),
